@@ -1,0 +1,1 @@
+"""Segments, the judge, shrinking and findings."""

@@ -1,0 +1,124 @@
+"""What a check found. The judge fills these in, and renderers only read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal["wrong", "optimizer", "nondeterministic", "crashed", "unsupported", "unchecked"]
+Verdict: TypeAlias = Literal["pass", "fail", "incomplete"]
+Scalar: TypeAlias = float | int | bool | str
+
+FAULTS: tuple[Kind, ...] = ("wrong", "optimizer", "nondeterministic", "crashed")
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The element that is furthest outside its allowance."""
+
+    index: tuple[int, ...]
+    got: Scalar
+    expected: Scalar
+    allowance: float
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Where the values of one tensor are wrong."""
+
+    tensor: str
+    shape: tuple[int, ...]
+    wrong: int
+    """How many elements."""
+    where: str
+    """Such as "all on the border". Empty when they show no pattern."""
+    worst: Worst
+    heat_map: tuple[tuple[float, ...], ...] = ()
+    """The fraction of wrong elements over the last two axes, in at most 48 by 48 cells."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    nodes: tuple[str, ...]
+    """One node or layer, or the group that shows an optimiser's fault."""
+    message: str
+    """What happened, in one line."""
+    operator: str = ""
+    attributes: str = ""
+    mismatch: Mismatch | None = None
+    explanation: str = ""
+    """A reading that was verified to reproduce the target's output: "behaves as if count_include_pad=1"."""
+    impact: str = ""
+    """How far the fault moves the model's outputs."""
+    reproducer: str = ""
+    """A folder."""
+    cause: int = 0
+    """Findings of one result that share a cause share this number."""
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind in FAULTS
+
+
+@dataclass(frozen=True)
+class NodeScore:
+    """One row of the node table."""
+
+    name: str
+    operator: str
+    status: Kind | Literal["right"]
+    share: float | None = None
+    """The largest error over its allowance. Infinite for a wrong exact result, None when not judged."""
+    accumulated: float | None = None
+    """RMS error against an end-to-end float64 run, relative to the tensor's RMS. Measured only on request."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model on one target."""
+
+    model: str
+    target: str
+    version: str = ""
+    judged: int = 0
+    total: int = 0
+    unit: Literal["node", "layer", "output"] = "node"
+    """What `judged` and `total` count."""
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """What was fed: a line for each input that was generated or converted."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    cpu: str = ""
+    """The processor and its vector features, on which results can depend."""
+    scores: tuple[NodeScore, ...] = ()
+    error: str = ""
+    """Why there is no judgement at all, such as a framework that can't be installed."""
+    bad_input: bool = False
+    """The error lies in the model or its inputs. Only a check of several models carries on past one."""
+
+    @property
+    def verdict(self) -> Verdict:
+        if any(finding.is_fault for finding in self.findings):
+            return "fail"
+        return "incomplete" if self.findings or self.error or not self.judged else "pass"
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...]
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {result.verdict for result in self.results}
+        return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "incomplete"
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for result in self.results for finding in result.findings)
+
+    @property
+    def exit_status(self) -> int:
+        if self.verdict != "fail" and any(result.bad_input for result in self.results):
+            return 2
+        return {"pass": 0, "fail": 1, "incomplete": 3}[self.verdict]

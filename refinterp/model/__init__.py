@@ -1,0 +1,1 @@
+"""Loading, validation, inputs and tensor files."""

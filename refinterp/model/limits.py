@@ -1,0 +1,38 @@
+"""Limits that keep an untrusted model from exhausting the machine."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from refinterp.errors import BadInput, LimitExceeded
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: int
+
+    def value(self) -> int:
+        text = os.environ.get(self.variable)
+        if text is None:
+            return self.default
+        if not text.isdecimal():
+            raise BadInput(f"{self.variable} must be a whole number, not {text!r}")
+        return int(text)
+
+    def require(self, amount: int, what: str) -> None:
+        if amount > self.value():
+            raise LimitExceeded(f"{what} is beyond the limit of {self.value():,}; set {self.variable} to raise it")
+
+
+ELEMENTS = Limit("REFINTERP_MAX_ELEMENTS", 2**30)
+ITERATIONS = Limit("REFINTERP_MAX_ITERATIONS", 100_000)
+
+
+def require_size(shape: Iterable[int]) -> None:
+    """Call before allocating a tensor whose shape the model chose."""
+    dims = [int(dim) for dim in shape]
+    count = math.prod(dims)
+    if count > 1024:  # spares small tensors the look-up
+        ELEMENTS.require(count, f"a tensor of shape {dims} ({count:,} elements)")

@@ -1,0 +1,70 @@
+"""What flows along a graph's edges."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from refinterp.model.dtypes import FLOAT64, STRING, is_float, round_to
+
+Tensor: TypeAlias = np.ndarray
+"""Strings are object arrays of `str`."""
+
+Data: TypeAlias = Any
+"""A tensor, a sequence (a list), a map (a dict of Python scalars), or None for an empty optional."""
+
+
+class Typed(NamedTuple):
+    """Data with its declared element type, which the oracle's float64 arrays no longer show."""
+
+    data: Data
+    dtype: np.dtype
+
+
+def tensors_in(data: Data) -> Iterator[Tensor]:
+    if isinstance(data, np.ndarray):
+        yield data
+    elif isinstance(data, list):
+        for item in data:
+            yield from tensors_in(item)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], data: Data) -> Data:
+    if isinstance(data, np.ndarray):
+        return function(data)
+    if isinstance(data, list):
+        return [map_tensors(function, item) for item in data]
+    return data
+
+
+def typed(data: Data, fallback: np.dtype = FLOAT64) -> Typed:
+    """Pair data with the type that it is stored in, or with `fallback` if it holds no tensor."""
+    first = next(tensors_in(data), None)
+    if first is None:
+        return Typed(data, fallback)
+    return Typed(data, STRING if first.dtype.kind in "US" else first.dtype)
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    return tensor.astype(FLOAT64) if tensor.dtype != FLOAT64 and is_float(tensor.dtype) else tensor
+
+
+def widen(data: Data) -> Data:
+    """Floats become float64, exactly. Everything else is left alone."""
+    return map_tensors(_widen, data)
+
+
+def narrow(value: Typed) -> Data:
+    """The data in its declared type, rounded once."""
+    return map_tensors(lambda tensor: round_to(tensor, value.dtype), value.data)
+
+
+def identical(a: Data, b: Data) -> bool:
+    """Same structure, types, shapes and values. NaN equals NaN."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        if a.dtype != b.dtype or a.shape != b.shape:
+            return False
+        return bool(np.array_equal(a, b) or np.all((a == b) | ((a != a) & (b != b))))
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(identical, a, b))
+    return type(a) is type(b) and bool(a == b)

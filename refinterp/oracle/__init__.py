@@ -1,0 +1,1 @@
+"""The float64 interpreter, its operators, their allowances and their kernels."""

@@ -1,0 +1,167 @@
+"""Allowance rules: how far honest rounding in the declared type can move one node's result."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from refinterp.model.dtypes import FLOAT32, is_float, precision
+from refinterp.model.values import Data, Tensor, widen
+from refinterp.oracle import kernels as k
+
+
+@dataclass(frozen=True)
+class Step:
+    """One evaluated node, as its rule sees it."""
+
+    inputs: Sequence[Data]
+    """As the operator received them. An absent optional input is None, or beyond the end."""
+    outputs: Sequence[Data]
+    input_types: Sequence[np.dtype | None]
+    output_types: Sequence[np.dtype]
+    attributes: Mapping[str, Any]
+    version: int
+    again: Callable[..., Sequence[Data]]
+    """`again(*inputs, **attributes)` evaluates the operator on other inputs, with some attributes replaced."""
+
+    def input(self, index: int) -> Data:
+        """An input in float64, or None if it is absent."""
+        return widen(self.inputs[index]) if index < len(self.inputs) else None
+
+    @property
+    def result(self) -> Tensor:
+        return widen(self.outputs[0])
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type that the node computes in: that of its first float output, else input, else float32."""
+        return next((t for t in (*self.output_types, *self.input_types) if t is not None and is_float(t)), FLOAT32)
+
+    @property
+    def unit(self) -> float:
+        return precision(self.dtype).unit
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The allowance of one output. Arrays broadcast to the output's shape."""
+
+    limit: Tensor | float = 0.0
+    """The largest honest absolute error. Infinity marks an element that the spec leaves open."""
+    share: float = 0.25
+    """The part of `limit` that rounding typically uses. It sizes the noise in a segment of several nodes."""
+    neighbour: Tensor | None = None
+    """For a discrete result, the other value that rounding could give; the result itself where there is none."""
+    correctly_rounded: bool = False
+    """A result that the declared type can hold has no error, so that an exact tie further on follows the spec."""
+
+
+Bounds: TypeAlias = Bound | Sequence[Bound]
+"""One bound per output. A single bound is for the first output, and outputs without one are exact."""
+
+
+class Edge(Enum):
+    """How a result responds when its inputs carry an error. Sampled noise is too likely to miss an edge."""
+
+    SMOOTH = auto()
+    KINK = auto()
+    """Continuous, with flat stretches: Relu, Clip."""
+    JUMP = auto()
+    """Each element jumps as its own inputs cross a threshold: Floor, Less, QuantizeLinear."""
+    ORDER = auto()
+    """The result depends on how elements rank: ArgMax, TopK."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    """The rule's name in the operator table."""
+    bound: Callable[[Step], Bounds] | None = None
+    """None when there is no closed form, and the allowance is found by sensitivity."""
+    edge: Edge = Edge.SMOOTH
+    objection: Callable[[Step, Sequence[Data]], str | None] | None = None
+    """Replaces the comparison of values when many results are right: says what is wrong with a target's outputs.
+
+    It gets them in float64, after their shapes and types have been judged; an output that was not traced is None.
+    """
+    random: bool = False
+    select: "Callable[[Step], Rule] | None" = None
+
+    def of(self, step: Step) -> "Rule":
+        """The rule that applies to this evaluation."""
+        return self if self.select is None else self.select(step).of(step)
+
+
+def either(kind: str, select: Callable[[Step], Rule]) -> Rule:
+    """A rule that depends on attributes or inputs."""
+    return Rule(kind, select=select)
+
+
+def _no_error(_: Step) -> Bounds:
+    return ()
+
+
+exact = Rule("exact", _no_error)
+clamped = Rule("exact", _no_error, Edge.KINK)
+discrete = Rule("exact", _no_error, Edge.JUMP)
+ranked = Rule("exact", _no_error, Edge.ORDER)
+by_sensitivity = Rule("by sensitivity")
+"""Evaluates the operator again with noise after every kernel, so its arithmetic must all go through the kernels."""
+
+
+def random(objection: Callable[[Step, Sequence[Data]], str | None]) -> Rule:
+    return Rule("distribution", _no_error, objection=objection, random=True)
+
+
+def elementwise(ulps: float, absolute: float = 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
+    """A relative error of `ulps` (each up to 2u), plus `absolute` times u for a function that saturates."""
+
+    def bound(step: Step) -> Bounds:
+        if not is_float(step.output_types[0]):
+            return ()
+        return Bound(k.affine(np.abs(step.result), 2 * ulps * step.unit, absolute * step.unit))
+
+    return Rule("elementwise", bound, edge)
+
+
+def _basic_arithmetic(step: Step) -> Bounds:
+    if not is_float(step.output_types[0]):
+        return ()
+    return Bound(k.mul(np.abs(step.result), 4 * step.unit), correctly_rounded=True)
+
+
+basic_arithmetic = Rule("elementwise", _basic_arithmetic)
+"""Add, Sub, Mul and the like: two ulps, and no noise where the result needs no rounding."""
+
+
+def sum_bound(magnitude: Tensor, result: Tensor, count: int, dtype: np.dtype) -> Bound:
+    """For sums of `count` terms whose absolute values add up to `magnitude`.
+
+    Independent rounding errors grow as the root of the count. Terms of one sign can round the same way every time,
+    which the part in |result| covers. A half type may accumulate in itself or wider, but gets no room for that drift.
+    """
+    root, unit = math.sqrt(count), precision(dtype).unit
+    wide = min(unit, precision(FLOAT32).unit)
+    per_magnitude, per_result, share = wide * (2 + 2 * root), wide * count / 2, 1 / (2 + 2 * root)
+    if unit > wide:
+        per_magnitude, per_result, share = per_magnitude + 2 * unit, per_result + unit * root / 2, 0.25
+    return Bound(k.add(k.mul(magnitude, per_magnitude), k.mul(np.abs(result), per_result)), share)
+
+
+def _on_absolute_inputs(step: Step) -> Tensor:
+    inputs = [np.abs(x) if x is not None and is_float(x.dtype) else x for x in step.inputs]
+    return step.again(*inputs)[0]
+
+
+def sum_of_terms(count: Callable[[Step], int], magnitude: Callable[[Step], Tensor] = _on_absolute_inputs) -> Rule:
+    """`count` gives the terms per element, and `magnitude` their Σ|terms|: by default, the operator on |inputs|."""
+
+    def bound(step: Step) -> Bounds:
+        if not is_float(step.output_types[0]):
+            return ()
+        return sum_bound(magnitude(step), step.result, count(step), step.dtype)
+
+    return Rule("sum", bound)

@@ -1,0 +1,140 @@
+"""One node bound to its operator: arguments in, typed results out."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+
+from refinterp.errors import InvalidNode, LimitExceeded, RefinterpError, UnsupportedOperator
+from refinterp.model.dtypes import FLOAT64, from_onnx, is_float
+from refinterp.model.graph import Node
+from refinterp.model.limits import require_size
+from refinterp.model.values import Data, Tensor, Typed, typed, widen
+from refinterp.oracle.allowance import Step
+from refinterp.oracle.attributes import attributes_of
+from refinterp.oracle.context import Context, Evaluation, Scope, Subgraph
+from refinterp.oracle.registry import Operator, schema_of
+
+Binder = Callable[[Scope, Evaluation], Subgraph]
+"""Closes a graph attribute over the scope of one evaluation."""
+
+_BROKEN_CONTRACT = (ValueError, IndexError, TypeError, KeyError, AttributeError, ArithmeticError)
+
+
+@contextmanager
+def blaming(node: Node) -> Iterator[None]:
+    """NumPy reports a node that breaks its spec in many ways. Each becomes an error that names the node."""
+    try:
+        yield
+    except (MemoryError, RefinterpError, *_BROKEN_CONTRACT) as error:
+        raise _blame(node, error) from error
+
+
+def _blame(node: Node, error: Exception) -> RefinterpError:
+    where = f"{node.op_type} node {node.name!r}"
+    if isinstance(error, UnsupportedOperator | InvalidNode | LimitExceeded):
+        return type(error)(f"{where}: {error}")
+    if isinstance(error, MemoryError):
+        return LimitExceeded(f"{where} needs more memory than this machine has")
+    return InvalidNode(f"{where} is invalid: {error}")
+
+
+class Call:
+    """Everything about a node that can be worked out before it runs."""
+
+    def __init__(self, node: Node, operator: Operator, version: int, graphs: Mapping[str, Binder]) -> None:
+        self.node, self.operator, self.version, self.graphs = node, operator, version, graphs
+        self.attributes = attributes_of(node.proto, schema_of(operator.domain, operator.name, version))
+        self._passing = operator.passing(len(node.inputs))
+        self._type_sources = _type_sources(operator.domain, operator.name, version, len(node.inputs), len(node.outputs))
+
+    def run(self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
+        """One result per output of the node, up to the last that is named."""
+        try:
+            arguments, keywords = self._arguments(inputs, scope, evaluation)
+            return self._results(self.operator.function(*arguments, **keywords), inputs)
+        except (MemoryError, RefinterpError, *_BROKEN_CONTRACT) as error:
+            raise _blame(self.node, error) from error
+
+    def step(self, inputs: Sequence[Typed | None], outputs: Sequence[Typed], evaluation: Evaluation) -> Step:
+        """What the operator's allowance rule needs to know about one run."""
+        types = [None if value is None else value.dtype for value in inputs]
+
+        def again(*others: Data, **replaced: Any) -> list[Data]:
+            values = [None if x is None else Typed(x, t or FLOAT64) for x, t in zip(others, types, strict=False)]
+            arguments, keywords = self._arguments(values, {}, evaluation)
+            results = self.operator.function(*arguments, **keywords | replaced)
+            return [value.data for value in self._results(results, inputs)]
+
+        data = [None if value is None else value.data for value in inputs]
+        output_types = [value.dtype for value in outputs]
+        return Step(data, [value.data for value in outputs], types, output_types, self.attributes, self.version, again)
+
+    def _arguments(
+        self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation
+    ) -> tuple[list[Any], dict[str, Any]]:
+        arguments = [
+            value if value is None or form is Typed else widen(value.data) if form is Tensor else value.data
+            for value, form in zip(inputs, self._passing, strict=False)
+        ]
+        keywords = self.attributes
+        if self.graphs:
+            keywords = keywords | {name: bind(scope, evaluation) for name, bind in self.graphs.items()}
+        if self.operator.wants_context:
+            types = [None if value is None else value.dtype for value in inputs]
+            keywords = keywords | {"ctx": Context(self.version, types, len(self.node.outputs), evaluation)}
+        return arguments, keywords
+
+    def _results(self, returned: Any, inputs: Sequence[Typed | None]) -> list[Typed]:
+        results = returned if type(returned) is tuple else (returned,)
+        if any(self.node.outputs[len(results) :]):
+            raise ValueError(f"it has {len(self.node.outputs)} outputs, but gives {len(results)}")
+        return [_declare(result, source, inputs) for result, source in zip(results, self._type_sources, strict=False)]
+
+
+TypeSource = tuple[int, ...] | np.dtype
+"""The inputs that share an output's type, or the one type that it can have."""
+
+
+def _declare(result: Any, source: TypeSource, inputs: Sequence[Typed | None]) -> Typed:
+    data = result.data if isinstance(result, Typed) else result
+    if isinstance(data, np.generic):
+        data = np.asarray(data)
+    if isinstance(data, np.ndarray):
+        require_size(data.shape)
+    if isinstance(result, Typed):
+        return Typed(data, result.dtype)
+    own = typed(data)
+    if own.dtype != FLOAT64:
+        return own
+    if isinstance(source, np.dtype):
+        declared = source
+    else:
+        declared = next((value.dtype for index in source if (value := inputs[index]) is not None), FLOAT64)
+    if isinstance(data, np.ndarray) and not is_float(declared):
+        raise TypeError(f"a float result can't be declared {declared}")
+    return Typed(data, declared)
+
+
+@cache
+def _type_sources(domain: str, name: str, version: int, inputs: int, outputs: int) -> list[TypeSource]:
+    schema = schema_of(domain, name, version)
+    if schema is None:
+        return [tuple(range(inputs))] * outputs
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
+
+    def variable(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+        return str(formals[min(index, len(formals) - 1)].type_str)  # the last one may be variadic
+
+    sources: list[TypeSource] = []
+    for index in range(outputs):
+        wanted = variable(schema.outputs, index)
+        choices = allowed.get(wanted, [wanted])
+        if len(choices) == 1 and choices[0].startswith("tensor("):
+            sources.append(from_onnx(onnx.TensorProto.DataType.Value(choices[0][len("tensor(") : -1].upper())))
+        else:
+            sources.append(tuple(i for i in range(inputs) if variable(schema.inputs, i) == wanted))
+    return sources

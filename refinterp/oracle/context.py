@@ -1,0 +1,85 @@
+"""What an operator may know beyond its inputs and attributes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+import onnx
+
+from refinterp.model.values import Typed
+
+if TYPE_CHECKING:
+    from refinterp.oracle.call import Call
+    from refinterp.oracle.plan import Body
+
+PrecisionMode: TypeAlias = Literal["float64", "declared"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A second permitted reading of a point that the spec leaves open. A target may follow either."""
+
+    operators: str
+    question: str
+    default: str
+    """What the oracle does."""
+    alternative: str
+    """What also passes."""
+
+    def __post_init__(self) -> None:
+        READINGS.append(self)
+
+
+READINGS: list[Reading] = []
+
+
+@dataclass
+class Evaluation:
+    """The settings and the state of one pass over a graph."""
+
+    precision: PrecisionMode = "float64"
+    seed: int = 0
+    readings: frozenset[Reading] = frozenset()
+    """The points on which to take the alternative."""
+    open_points: dict[Reading, None] = field(default_factory=dict)
+    """The points that have come up, in order."""
+    perform: "Callable[[Call, Sequence[Typed | None], Scope, Evaluation], list[Typed]] | None" = None
+    """Runs each node in place of `Call.run`, at every depth."""
+    on_subgraph: "Callable[[Body, Scope], None] | None" = None
+    """Sees each subgraph as it is entered, with the values that it starts from."""
+    draws: int = 0
+    """How many random generators have been handed out, so that no two nodes get the same one."""
+
+
+Scope: TypeAlias = dict[str, Typed]
+
+
+@dataclass(frozen=True)
+class Context:
+    version: int
+    """The version of the schema in force."""
+    input_types: Sequence[np.dtype | None]
+    output_count: int
+    evaluation: Evaluation
+
+    def takes(self, reading: Reading) -> bool:
+        """Whether to follow the alternative. Ask only when it would change this node's result."""
+        self.evaluation.open_points[reading] = None
+        return reading in self.evaluation.readings
+
+    def generator(self, seed: float | None = None) -> np.random.Generator:
+        """Seeded by the node's `seed` attribute if it has one, else by the run."""
+        self.evaluation.draws += 1
+        if seed is not None:
+            return np.random.default_rng(int(np.float64(seed).view(np.uint64)))
+        return np.random.default_rng([self.evaluation.seed, self.evaluation.draws])
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute, bound to its enclosing scope."""
+
+    proto: onnx.GraphProto
+    run: Callable[[Sequence[Typed]], list[Typed]]
+    """Takes one value per input of the graph, and gives one per output."""

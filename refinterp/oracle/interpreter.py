@@ -1,0 +1,53 @@
+"""The oracle's public face."""
+
+from collections.abc import Mapping, Sequence
+
+from refinterp.errors import BadInput
+from refinterp.model.dtypes import FLOAT64
+from refinterp.model.feeds import fit_feeds
+from refinterp.model.graph import Model, element_type
+from refinterp.model.load import ModelSource, load_model
+from refinterp.model.values import Data, Tensor, map_tensors, typed, widen
+from refinterp.oracle import kernels
+from refinterp.oracle.context import Evaluation, PrecisionMode, Scope
+from refinterp.oracle.plan import Linker, Plan
+
+
+class Interpreter:
+    """Runs an ONNX model with every floating-point value in float64.
+
+    With `precision="declared"`, each node's result is rounded to its declared type before the next node reads it.
+    `seed` seeds the random operators that have no seed of their own.
+    """
+
+    def __init__(
+        self, model_or_path: ModelSource, device: str = "cpu", *, precision: PrecisionMode = "float64", seed: int = 0
+    ) -> None:
+        if precision not in ("float64", "declared"):
+            raise BadInput(f"unknown precision {precision!r}; choose float64 or declared")
+        self._model = model = load_model(model_or_path)
+        self._kernels = kernels.open_device(device)
+        self._plan = Plan(model.nodes, model.outputs, Linker.of(model), model.weights)
+        self._weights = {name: typed(array) for name, array in model.weights.items()}
+        self._precision, self._seed = precision, seed
+
+    def run(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> dict[str, Data]:
+        """The outputs by name, floats as float64. Feeds are given by name, in order, or as one array."""
+        return {name: map_tensors(_own, widen(value.data)) for name, value in self._run_typed(feeds).items()}
+
+    def _run_typed(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> Scope:
+        scope = self._weights | scope_of(self._model, fit_feeds(self._model, feeds).values)
+        with kernels.using(self._kernels):
+            results = self._plan.run(scope, Evaluation(self._precision, self._seed))
+        return dict(zip(self._model.outputs, results, strict=True))
+
+
+def scope_of(model: Model, values: Mapping[str, Data]) -> Scope:
+    """Values in their declared types, as the oracle carries them. An empty sequence gets its input's type."""
+    fallbacks = {name: element_type(type_) for name, type_ in model.inputs.items()}
+    return {name: typed(data, fallbacks.get(name) or FLOAT64) for name, data in values.items()}
+
+
+def _own(tensor: Tensor) -> Tensor:
+    """A result must not be a view of a weight or of a feed."""
+    return tensor if tensor.flags.owndata and tensor.flags.writeable else tensor.copy()

@@ -1,0 +1,137 @@
+"""Float64 arithmetic on the active device. Operators import this package as `k`.
+
+Integers never reach a device: where a function accepts them, they stay exact and wrap around as NumPy's do.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from refinterp.errors import BadInput
+from refinterp.model.dtypes import FLOAT64, is_float
+from refinterp.model.values import Tensor
+from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
+
+Operand: TypeAlias = Tensor | float
+
+_active: ContextVar[Kernels] = ContextVar("kernels")
+
+
+def open_device(name: str) -> Kernels:
+    """New kernels for "cpu" or "cuda". They may keep packed copies of weights for as long as they live."""
+    if name == "cpu":
+        from refinterp.oracle.kernels.cpu import CpuKernels
+
+        return CpuKernels()
+    raise BadInput(f"unknown device {name!r}; choose cpu or cuda")
+
+
+@contextmanager
+def using(kernels: Kernels) -> Iterator[None]:
+    """Infinities and NaN are ordinary results here, so NumPy's warnings about them are off."""
+    token = _active.set(kernels)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _active.reset(token)
+
+
+def active() -> Kernels:
+    return _active.get()
+
+
+def _float64(x: Operand) -> Tensor:
+    return np.asarray(x, FLOAT64)
+
+
+def _is_exact(x: Operand) -> bool:
+    return isinstance(x, int) or (isinstance(x, np.ndarray | np.generic) and not is_float(x.dtype))
+
+
+def _unary(name: Unary) -> Callable[[Operand], Tensor]:
+    return lambda x: active().unary(name, _float64(x))
+
+
+def _binary(name: Binary, on_integers: np.ufunc | None = None) -> Callable[[Operand, Operand], Tensor]:
+    def apply(a: Operand, b: Operand) -> Tensor:
+        if on_integers is not None and _is_exact(a) and _is_exact(b):
+            return np.asarray(on_integers(a, b))
+        return active().binary(name, _float64(a), _float64(b))
+
+    return apply
+
+
+exp, expm1, log, log1p, sqrt = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p"), _unary("sqrt")
+sigmoid, erf, erfc = _unary("sigmoid"), _unary("erf"), _unary("erfc")
+sin, cos, tan = _unary("sin"), _unary("cos"), _unary("tan")
+asin, acos, atan = _unary("asin"), _unary("acos"), _unary("atan")
+sinh, cosh, tanh = _unary("sinh"), _unary("cosh"), _unary("tanh")
+asinh, acosh, atanh = _unary("asinh"), _unary("acosh"), _unary("atanh")
+add, sub, mul = _binary("add", np.add), _binary("sub", np.subtract), _binary("mul", np.multiply)
+maximum, minimum = _binary("max", np.maximum), _binary("min", np.minimum)
+div, power = _binary("div"), _binary("pow")
+
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _axes(x: Tensor, axes: int | Iterable[int] | None) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(x.ndim))
+    listed = [int(axis) for axis in axes] if isinstance(axes, Iterable) else [axes]
+    return tuple(sorted(np.lib.array_utils.normalize_axis_tuple(listed, x.ndim)))
+
+
+def reduce(name: Reduction, x: Tensor, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Tensor:
+    over = _axes(x, axes)
+    if _is_exact(x):
+        result = np.asarray(_UFUNCS[name].reduce(x, over, dtype=x.dtype, keepdims=True))
+    else:
+        result = active().reduce(name, _float64(x), over)
+    return result if keepdims else result.squeeze(over)
+
+
+def accumulate(name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
+    if _is_exact(x):
+        return _UFUNCS[name].accumulate(x, axis, dtype=x.dtype)
+    return active().accumulate(name, _float64(x), _axes(x, axis)[0])
+
+
+def matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
+    """Both of rank 2 or more. Floats may be in their stored type."""
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"can't multiply shapes {list(a.shape)} and {list(b.shape)}")
+    if _is_exact(a) and _is_exact(b):
+        return np.matmul(a, b)  # NumPy's own loop: no BLAS has integers
+    return active().matmul(a, b, absolute=absolute)
+
+
+def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, *, absolute: bool = False) -> Tensor:
+    """Kernels don't check bounds, so the shapes are checked here."""
+    fits = x.ndim == w.ndim and w.shape[2:] == window.kernel and groups > 0
+    if not fits or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups:
+        raise ValueError(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {groups} group(s)")
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise ValueError(f"bias {list(bias.shape)} doesn't fit weights {list(w.shape)}")
+    return active().conv(x, w, None if bias is None else _float64(bias), window, groups, absolute=absolute)
+
+
+def pool(name: Literal["sum", "max"], x: Tensor, window: Window) -> Tensor:
+    if x.ndim != len(window.kernel) + 2:
+        raise ValueError(f"input {list(x.shape)} doesn't fit kernel {list(window.kernel)}")
+    return active().pool(name, _float64(x), window)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    return active().softmax(_float64(x), _axes(x, axis)[0])
+
+
+def standardize(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    return active().standardize(_float64(x), _axes(x, axes), epsilon)
+
+
+def affine(x: Tensor, scale: Operand, shift: Operand) -> Tensor:
+    return active().affine(_float64(x), _float64(scale), _float64(shift))

@@ -1,0 +1,160 @@
+"""A graph prepared once for many runs: its nodes bound, and each tensor's last use known."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
+
+import onnx
+
+import refinterp.oracle.ops  # noqa: F401  (registers the operators)
+from refinterp.errors import UnsupportedOperator
+from refinterp.model.functions import function_body
+from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
+from refinterp.model.tensors import sparse_to_array, to_array
+from refinterp.model.values import Tensor, Typed, narrow, typed
+from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.call import Call, blaming
+from refinterp.oracle.context import Evaluation, Scope, Subgraph
+from refinterp.oracle.registry import Operator, resolve
+
+_MAX_NESTING = 48
+
+
+class Linker:
+    """Binds the nodes of one model, each only once."""
+
+    def __init__(self, opsets: Mapping[str, int], functions: Iterable[onnx.FunctionProto], depth: int = 0) -> None:
+        self.opsets = opsets
+        self._functions = {(canonical_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._depth = depth
+        self._calls: dict[Node, Call] = {}
+
+    @classmethod
+    def of(cls, model: Model) -> "Linker":
+        return cls(model.opsets, model.proto.functions)
+
+    def bind(self, node: Node) -> Call:
+        if node not in self._calls:
+            with blaming(node):
+                self._calls[node] = self._bind(node)
+        return self._calls[node]
+
+    def _bind(self, node: Node) -> Call:
+        function = self._functions.get((node.domain, node.op_type, node.proto.overload))
+        if function is not None:
+            return self._bind_function(node, function)
+        if node.domain not in self.opsets:
+            raise UnsupportedOperator(f"the model imports no opset for the domain {node.domain!r}")
+        operator, version = resolve(node.domain, node.op_type, self.opsets[node.domain])
+        graphs = {name: Body(name, graph, node, self).close for name, graph in subgraphs(node.proto)}
+        return Call(node, operator, version, graphs)
+
+    def _bind_function(self, node: Node, function: onnx.FunctionProto) -> Call:
+        if self._depth > _MAX_NESTING:
+            raise ValueError("its function calls itself, or is nested too deeply")
+        opsets = {**self.opsets, **(opsets_of(function.opset_import) if function.opset_import else {})}
+        linker = Linker(opsets, self._functions.values(), self._depth + 1)
+        body = Body(function.name, function_body(function, node.proto), node, linker)
+        return Call(node, _FUNCTION_CALL, 0, {"function body": body.close})
+
+
+def _call_function(*inputs: Typed | None, **attributes: Subgraph) -> tuple[Typed, ...]:
+    return tuple(attributes["function body"].run([value for value in inputs if value is not None]))
+
+
+_FUNCTION_CALL = Operator("", "model-local function", _call_function, by_sensitivity)
+
+
+class Plan:
+    def __init__(
+        self, nodes: Sequence[Node], outputs: Sequence[str], linker: Linker, constants: Iterable[str] = ()
+    ) -> None:
+        self.outputs = outputs
+        self.linker = linker
+        self.calls = [linker.bind(node) for node in nodes]
+        last_use = {name: node for node in nodes for name in (*node.reads, *node.writes)}
+        self.frees: dict[Node, list[str]] = {node: [] for node in nodes}
+        for name in last_use.keys() - set(outputs):
+            self.frees[last_use[name]].append(name)
+        self.shape_arithmetic = _shape_arithmetic(nodes, set(constants))
+
+    def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
+        """Consumes `scope`: each tensor leaves it after its last use."""
+        for call in self.calls:
+            node = call.node
+            inputs = [scope[name] if name else None for name in node.inputs]
+            if node in self.shape_arithmetic:
+                results = rounded(call.run(inputs, scope, evaluation))
+            else:
+                results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
+                if evaluation.precision == "declared":
+                    results = rounded(results)
+            self.store(node, results, scope)
+        return [scope[name] for name in self.outputs]
+
+    def store(self, node: Node, results: Sequence[Typed], scope: Scope) -> None:
+        scope.update((name, value) for name, value in zip(node.outputs, results, strict=False) if name)
+        for name in self.frees[node]:
+            del scope[name]
+
+
+def rounded(results: Sequence[Typed]) -> list[Typed]:
+    return [Typed(narrow(value), value.dtype) for value in results]
+
+
+_SHAPE_INPUTS = {
+    "Reshape": (1,), "Expand": (1,), "Tile": (1,), "ConstantOfShape": (0,), "Resize": (2, 3), "Upsample": (1,),
+    "Slice": (1, 2, 3, 4), "Pad": (1,), "Split": (1,), "Range": (0, 1, 2), "TopK": (1,), "Loop": (0,),
+}  # fmt: skip
+_ROUNDS_TO_INTEGER = {"Floor", "Ceil", "Round", "Cast"}
+
+
+def _shape_arithmetic(nodes: Sequence[Node], constants: set[str]) -> set[Node]:
+    """The nodes that compute sizes from shapes and constants alone. They follow the declared type.
+
+    Exporters write `floor(size * 0.7)` in float32, and float64 can land on the other side of an integer.
+    """
+    fixed, from_shapes = constants | {""}, set[str]()
+    for node in nodes:
+        if node.op_type in ("Shape", "Size"):
+            from_shapes.update(node.writes)
+        elif all(name in fixed or name in from_shapes for name in node.reads) and "Random" not in node.op_type:
+            (from_shapes if from_shapes.intersection(node.reads) else fixed).update(node.writes)
+    needed: set[str] = set()
+    found = set()
+    for node in reversed(nodes):
+        if node.op_type in ("Shape", "Size"):
+            continue
+        sizes = node.op_type in _ROUNDS_TO_INTEGER and from_shapes.issuperset(node.writes)
+        if sizes or needed.intersection(node.writes):
+            found.add(node)
+            needed.update(name for name in node.reads if name in from_shapes or name in fixed)
+        shapes = (node.inputs[i] for i in _SHAPE_INPUTS.get(node.op_type, ()) if i < len(node.inputs))
+        needed.update(name for name in shapes if name in from_shapes or name in fixed)
+    return found
+
+
+class Body(Plan):
+    """The plan of a subgraph, or of a model-local function."""
+
+    def __init__(self, label: str, graph: onnx.GraphProto, owner: Node, linker: Linker) -> None:
+        self.label, self.graph, self.owner = label, graph, owner
+        self.weights: dict[str, Tensor] = {tensor.name: to_array(tensor) for tensor in graph.initializer}
+        self.weights |= {tensor.values.name: sparse_to_array(tensor) for tensor in graph.sparse_initializer}
+        self._inputs = [info.name for info in graph.input]
+        super().__init__([Node(node) for node in graph.node], [i.name for i in graph.output], linker, self.weights)
+
+    @cached_property
+    def _typed_weights(self) -> Scope:
+        return {name: typed(array) for name, array in self.weights.items()}
+
+    def close(self, outer: Scope, evaluation: Evaluation) -> Subgraph:
+        captured = {name: outer[name] for name in self.owner.reads if name in outer}
+        return Subgraph(self.graph, partial(self._enter, captured | self._typed_weights, evaluation))
+
+    def _enter(self, captured: Scope, evaluation: Evaluation, inputs: Sequence[Typed]) -> list[Typed]:
+        if len(inputs) > len(self._inputs) or any(name not in self.weights for name in self._inputs[len(inputs) :]):
+            raise ValueError(f"its {self.label} has {len(self._inputs)} inputs, but gets {len(inputs)}")
+        scope = captured | dict(zip(self._inputs, inputs, strict=False))
+        if evaluation.on_subgraph is not None:
+            evaluation.on_subgraph(self, scope)
+        return self.run(scope, evaluation)

@@ -1,0 +1,105 @@
+"""Operators are plain functions, registered by the opset versions that they serve.
+
+Positional parameters are the node's inputs, and keyword parameters its attributes, with the schema's defaults filled
+in. An input's annotation says how it arrives:
+
+- `Stored`: floats may still be in their declared type, which spares widening a large weight.
+- `Typed`: the data together with its declared type.
+- anything else: floats in float64.
+
+A keyword parameter `ctx` receives a `Context`. An operator returns its output, or a tuple of them; a list is a
+sequence. A float64 result takes the declared type that the schema ties it to. Where the schema doesn't, return `Typed`.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import onnx
+
+from refinterp.errors import UnsupportedOperator
+from refinterp.model.values import Tensor, Typed
+from refinterp.oracle.allowance import Rule
+
+Stored: TypeAlias = Annotated[Tensor, "stored"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Operator:
+    domain: str
+    name: str
+    function: Callable[..., Any]
+    allowance: Rule
+
+    @cached_property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.function).parameters)
+
+    @cached_property
+    def wants_context(self) -> bool:
+        return "ctx" in self._parameters
+
+    def passing(self, count: int) -> list[object]:
+        """`Stored`, `Typed` or `Tensor` for each of `count` inputs."""
+        forms: list[object] = []
+        for parameter in self._parameters.values():
+            form = _FORMS.get(parameter.annotation, Tensor)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                forms += [form] * count
+            elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                forms.append(form)
+        if count > len(forms):
+            raise ValueError(f"it has {count} inputs, but takes at most {len(forms)}")
+        return forms[:count]
+
+
+_FORMS: dict[object, object] = {Stored: Stored, Stored | None: Stored, Typed: Typed, Typed | None: Typed}
+
+OPERATORS: dict[tuple[str, str], dict[int, Operator]] = {}
+"""By domain and name, then by the opset version that introduced the schema."""
+
+REFUSED: dict[tuple[str, str], str] = {}
+"""Operators that are left out on purpose, with the reason."""
+
+
+def operator(name: str, *, versions: Iterable[int], allowance: Rule, domain: str = "") -> Callable[[F], F]:
+    """Register a function for each listed schema version. Decorators may be stacked."""
+
+    def register(function: F) -> F:
+        entry = Operator(domain, name, function, allowance)
+        OPERATORS.setdefault((domain, name), {}).update(dict.fromkeys(versions, entry))
+        return function
+
+    return register
+
+
+@cache
+def schema_of(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(name, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
+def _newest_opsets() -> dict[str, int]:
+    return {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
+
+
+def resolve(domain: str, name: str, opset: int) -> tuple[Operator, int]:
+    """The implementation that a model importing `opset` means, and its schema version. Nothing is guessed."""
+    label = f"{domain}.{name}" if domain else name
+    if (domain, name) in REFUSED:
+        raise UnsupportedOperator(f"the oracle does not run {label}: {REFUSED[domain, name]}")
+    newest = _newest_opsets().get(domain, opset)
+    if opset > newest:
+        raise UnsupportedOperator(f"the oracle does not know {label} at opset {opset}; its newest is {newest}")
+    versions = OPERATORS.get((domain, name), {})
+    schema = schema_of(domain, name, opset)
+    version = schema.since_version if schema else max((v for v in versions if v <= opset), default=0)
+    if version not in versions:
+        raise UnsupportedOperator(f"the oracle has no operator {label} at opset {opset}")
+    return versions[version], version

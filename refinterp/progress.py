@@ -1,0 +1,34 @@
+"""How long work says what it is doing. The library is silent unless a listener is installed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Listener:
+    """Receives progress. This base ignores it."""
+
+    def working(self, what: str, done: int, total: int) -> None:
+        """Passing state, which the next call replaces. `total` is 0 when the amount of work is unknown."""
+
+    def announce(self, message: str) -> None:
+        """Something that the user must be told, such as a download that is about to start."""
+
+
+_listeners = [Listener()]
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def working(what: str, done: int = 0, total: int = 0) -> None:
+    _listeners[-1].working(what, done, total)
+
+
+def announce(message: str) -> None:
+    _listeners[-1].announce(message)
