@@ -1,0 +1,41 @@
+"""Reading elements by index. NumPy's indexing counts back from the end and refuses what is out of range, as ONNX does."""
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from refinterp.model.limits import require_size
+from refinterp.model.values import Tensor
+from refinterp.oracle.allowance import exact
+from refinterp.oracle.registry import Stored, operator
+
+
+@operator("Gather", versions=(1, 11, 13), allowance=exact)
+def gather(data: Stored, indices: Tensor, *, axis: int) -> Tensor:
+    axis = normalize_axis_index(axis, data.ndim)
+    require_size((*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
+    return data[*[slice(None)] * axis, indices, ...]
+
+
+def element_coordinates(data: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """Each index's own position, with the index itself in place of the coordinate along `axis`."""
+    if indices.ndim != data.ndim:
+        raise ValueError(f"indices {list(indices.shape)} and data {list(data.shape)} differ in rank")
+    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates[normalize_axis_index(axis, data.ndim)] = indices
+    return tuple(coordinates)
+
+
+@operator("GatherElements", versions=(11, 13), allowance=exact)
+def gather_elements(data: Stored, indices: Tensor, *, axis: int) -> Tensor:
+    return data[element_coordinates(data, indices, axis)]
+
+
+@operator("GatherND", versions=(11, 12, 13, 29), allowance=exact)
+def gather_nd(data: Stored, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    depth = indices.shape[-1]
+    fits = 0 <= batch_dims < indices.ndim and 1 <= depth <= data.ndim - batch_dims
+    if not fits or data.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ValueError(f"indices {list(indices.shape)} don't fit data {list(data.shape)} with {batch_dims=}")
+    require_size(indices.shape[:-1] + data.shape[batch_dims + depth :])
+    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return data[*batches, *np.moveaxis(indices, -1, 0), ...]
