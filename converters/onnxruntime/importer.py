@@ -1,0 +1,111 @@
+"""Runs an ONNX model on onnxruntime."""
+
+import os
+import re
+import tempfile
+from typing import Any, Callable, Dict
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime as ort
+
+LEVELS = {
+    "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
+"""The types that onnxruntime's Python API can't pass."""
+
+
+def describe(options: Dict[str, str]) -> Dict[str, Any]:
+    available = ort.get_available_providers()
+    for provider in options["providers"].split(","):
+        if provider not in available:
+            raise ValueError("provider {!r} is not available; this build has {}".format(provider, ", ".join(available)))
+    if options["optimization"] not in LEVELS:
+        raise ValueError("optimization must be one of " + ", ".join(LEVELS))
+    if not options["threads"].isdecimal():
+        raise ValueError("threads must be a whole number")
+    return {"version": ort.__version__, "ir_version": _newest_ir_version()}
+
+
+def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
+    session = _session(path, optimize, options)
+    outputs = [info.name for info in session.get_outputs()]
+    matches = {info.name: NARROW_TYPE.fullmatch(info.type) for info in session.get_inputs() + session.get_outputs()}
+    narrow = {name: match.group(1) for name, match in matches.items() if match}
+    if not narrow:
+        return lambda feeds: session.run(outputs, feeds)
+
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(os.path.abspath(path))) as file:  # beside its external data
+        file.write(_with_widening_casts(path, narrow))
+        file.flush()
+        session = _session(file.name, optimize, options)
+    dtypes = {name: _dtype(kind) for name, kind in narrow.items()}
+
+    def run(feeds: Dict[str, Any]) -> list:
+        wide = {name + "/fed": feeds[name].astype(np.float32) for name in feeds if name in narrow}
+        wide.update((name, feeds[name]) for name in feeds if name not in narrow)
+        results = session.run([name + "/wide" if name in narrow else name for name in outputs], wide)
+        return [x.astype(dtypes[name]) if name in narrow else x for name, x in zip(outputs, results)]
+
+    return run
+
+
+def _session(path: str, optimize: bool, options: Dict[str, str]) -> Any:
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = LEVELS[options["optimization"] if optimize else "disabled"]
+    settings.intra_op_num_threads = int(options["threads"])
+    entries = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from other processes
+    entries.update((key, value) for key, value in options.items() if "." in key)
+    for key, value in entries.items():
+        settings.add_session_config_entry(key, value)
+    providers = options["providers"].split(",")
+    session = ort.InferenceSession(path, settings, providers=providers, enable_fallback=False)
+    session.disable_fallback()
+    for provider in set(providers) - set(session.get_providers()):
+        raise RuntimeError("provider {} did not start".format(provider))
+    return session
+
+
+def _with_widening_casts(path: str, narrow: Dict[str, str]) -> bytes:
+    """Narrow inputs and outputs get float32 twins. Narrow outputs stay, so that the optimiser can't drop them."""
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    graph, float32 = model.graph, onnx.TensorProto.FLOAT
+    nodes = list(graph.node)
+    for info in graph.input:
+        if info.name in narrow:
+            keep_infinity = {"saturate": 0} if narrow[info.name].startswith("float8e5m2") else {}
+            to = info.type.tensor_type.elem_type
+            nodes.insert(0, onnx.helper.make_node("Cast", [info.name + "/fed"], [info.name], to=to, **keep_infinity))
+            info.name += "/fed"
+            info.type.tensor_type.elem_type = float32
+    for name in sorted({info.name for info in graph.output} & set(narrow)):
+        nodes.append(onnx.helper.make_node("Cast", [name], [name + "/wide"], to=float32))
+        graph.output.append(onnx.helper.make_tensor_value_info(name + "/wide", float32, None))
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return model.SerializeToString()
+
+
+def _dtype(kind: str) -> Any:
+    import ml_dtypes
+
+    name = re.sub(r"(?<=float\d)e", "_e", kind)
+    return next(getattr(ml_dtypes, name + end) for end in ("", "fn", "fnu") if hasattr(ml_dtypes, name + end))
+
+
+def _newest_ir_version() -> Any:
+    """onnxruntime states it only when it refuses a model: here an empty one of IR version 127."""
+    try:
+        ort.InferenceSession(b"\x08\x7f\x3a\x00\x42\x02\x10\x07", providers=["CPUExecutionProvider"])
+    except Exception as error:
+        match = re.search(r"max supported IR version: (\d+)", str(error))
+        return match and int(match.group(1))
+    return None

@@ -1,0 +1,146 @@
+"""The targets that the `framework.toml` files in `converters/` describe, and how the user names one."""
+
+import difflib
+import fnmatch
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from refinterp import converters
+from refinterp.errors import BadInput
+
+CONVERTERS = Path(converters.__path__[0])
+VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An `[environments.NAME]` table: how to build an environment."""
+
+    name: str
+    python: Sequence[str]
+    """The minor versions that will do, best first."""
+    requirements: Sequence[str]
+    """In the table, a list or the name of a requirements file."""
+    no_deps: Sequence[str] = ()
+    """Pins installed without their dependencies."""
+    conda: Sequence[str] = ()
+    """conda-forge packages whose libraries the worker loads."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """Further names for those libraries: `{wanted: existing}`."""
+    since: str = "0"
+    """The oldest release of the target's package that this recipe serves."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A `[targets.NAME]` table."""
+
+    name: str
+    folder: str
+    module: str
+    """The file in the folder that has `describe` and `prepare`."""
+    package: str = ""
+    """The distribution whose release `NAME@VERSION` picks."""
+    environments: Sequence[Recipe] = ()
+    """Newest first. The first one's pin of `package` is the default release."""
+    prefer_installed: bool = False
+    """The framework can share refinterp's own environment."""
+    formats: Sequence[str] = ("onnx",)
+    argument: str = ""
+    """The option that `NAME:ARGUMENT` sets."""
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    options: Sequence[str] = ()
+    """Patterns of the option keys that have no default."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables for the worker."""
+    optimizes: bool = False
+    external_data: bool = True
+    slowness: float = 1
+    """Multiplies the default timeout."""
+    rewrites: Sequence[str] = ()
+
+    def function(self, name: str) -> str:
+        return f"{self.folder}.{self.module}:{name}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A target as the user wrote it."""
+
+    framework: Framework
+    version: str | None = None
+    argument: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.framework.name}:{self.argument}" if self.argument else self.framework.name
+
+    def settings(self, options: Mapping[str, str]) -> dict[str, str]:
+        """The defaults and the user's options. A key written `TARGET:KEY` is for that target only."""
+        framework = self.framework
+        scoped = [(*key.rpartition(":")[::2], str(value)) for key, value in options.items()]
+        for scope in {scope for scope, _, _ in scoped if scope}:
+            validate_target(scope)
+        mine = {key: value for scope, key, value in sorted(scoped) if scope in ("", self.name)}
+        known = [*framework.defaults, *framework.options]
+        for key in mine:
+            if not any(fnmatch.fnmatchcase(key, pattern) for pattern in known):
+                listed = f"its options are {', '.join(known)}" if known else "it takes none"
+                raise BadInput(f"{self.name} has no option {key!r}; {listed}. TARGET:KEY=VALUE reaches one target only")
+        return {**framework.defaults, **mine}
+
+
+def validate_target(spec: str) -> Choice:
+    """Raises `BadInput` unless `spec` is NAME, NAME@VERSION or backend:MODULE. Starts nothing."""
+    name, separator, rest = re.fullmatch(r"([^:@]*)([:@]?)(.*)", spec, re.DOTALL).groups()  # type: ignore[union-attr]
+    framework = frameworks().get(name)
+    if framework is None:
+        raise BadInput(_unknown(name))
+    if framework.argument:
+        if separator != ":" or not all(part.replace("-", "_").isidentifier() for part in rest.split(".")):
+            raise BadInput(f"write {usage(framework)} with the name of a Python module, not {spec!r}")
+        return Choice(framework, argument=rest)
+    if separator and not (separator == "@" and VERSION.fullmatch(rest)):
+        raise BadInput(f"{spec!r} does not name a release; write {name}@VERSION with a version such as 1.2.3")
+    return Choice(framework, rest or None)
+
+
+def usage(framework: Framework) -> str:
+    return f"{framework.name}:{framework.argument.upper()}" if framework.argument else framework.name
+
+
+@cache
+def frameworks() -> dict[str, Framework]:
+    found = {}
+    for path in sorted(CONVERTERS.glob("*/framework.toml")):
+        folder = path.parent.name
+        for name, table in _tables(folder).get("targets", {}).items():
+            environments = [recipe(folder, key) for key in table.get("environments", ())]
+            found[name] = Framework(name, folder, **{**table, "environments": environments})
+    return found
+
+
+def recipe(folder: str, name: str) -> Recipe:
+    table = _tables(folder)["environments"][name]
+    requirements = table["requirements"]
+    if isinstance(requirements, str):
+        lines = (CONVERTERS / folder / requirements).read_text().splitlines()
+        requirements = [pin for line in lines if (pin := line.partition("#")[0].strip())]
+    return Recipe(f"{folder}-{name}", **{**table, "requirements": requirements})
+
+
+@cache
+def _tables(folder: str) -> dict[str, Any]:
+    return tomllib.loads((CONVERTERS / folder / "framework.toml").read_text(encoding="utf-8"))
+
+
+def _unknown(name: str) -> str:
+    close = difflib.get_close_matches(name.lower(), frameworks(), n=1)
+    suggestion = f" (did you mean {usage(frameworks()[close[0]])}?)" if close else ""
+    listed = ", ".join([*map(usage, frameworks().values()), "recorded:FILE"])
+    return f"unknown target {name!r}{suggestion}; the targets are {listed}"

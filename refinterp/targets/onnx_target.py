@@ -1,0 +1,133 @@
+"""A framework that imports ONNX, running in a worker."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refinterp.errors import BadInput
+from refinterp.model.graph import Model
+from refinterp.model.values import Data, tensors_in
+from refinterp.targets.catalog import CONVERTERS, Choice, validate_target
+from refinterp.targets.environments import environment_for
+from refinterp.targets.interface import Crashed, Refused, Session, Target, Trace
+from refinterp.targets.model_files import ModelFiles
+from refinterp.targets.patience import Patience
+from refinterp.targets.worker import Held, Worker
+
+SCRIPT_SECONDS = 120.0
+
+
+def open_target(
+    spec: str, *, options: Mapping[str, str] | None = None, python: str | None = None, timeout: float | None = None
+) -> Target:
+    """Builds the environment if need be, but does not wait for the framework to start.
+
+    So `version` and `load` may also raise `BadInput` (a bad option or backend module) or `TargetUnavailable`.
+    """
+    choice = validate_target(spec)
+    if "onnx" not in choice.framework.formats:
+        raise BadInput(f"{choice.name} does not run ONNX models, only {' and '.join(choice.framework.formats)} files")
+    return OnnxTarget(choice, options or {}, python, timeout)
+
+
+class OnnxTarget(Target):
+    def __init__(self, choice: Choice, options: Mapping[str, str], python: str | None, timeout: float | None) -> None:
+        framework = self.framework = choice.framework
+        self.name, self.optimizes = choice.name, framework.optimizes
+        self.settings = choice.settings(options)
+        self.notes = []
+        self.options = {**self.settings, **({framework.argument: choice.argument} if framework.argument else {})}
+        self.worker = Worker(self.name, environment_for(choice, python), framework.function("describe"), self.options)
+        self.files = ModelFiles(self.worker.scratch.folder, external_data=framework.external_data)
+        self._patience = Patience(timeout, framework.slowness)
+        self._required_version = choice.version if python else None
+
+    @property
+    def version(self) -> str:  # type: ignore[override]
+        return str(self._description()["version"])
+
+    def load(self, model: Model, *, optimize: bool) -> Session:
+        return OnnxSession(self, model, optimize)
+
+    def standalone(self, model: Model) -> Model:
+        newest = self._description().get("ir_version")
+        if newest is None or model.proto.ir_version <= newest or _needs_ir_version(model) > newest:
+            return model
+        self.note(f"The IR version was lowered to {newest}, the newest that this release reads.")
+        proto = model.copy_proto()
+        proto.ir_version = newest
+        return Model(proto, model.weights, model.name)
+
+    def script(self, *, optimize: bool) -> str:
+        source = (CONVERTERS / self.framework.folder / f"{self.framework.module}.py").read_text(encoding="utf-8")
+        return f"{source}\n\ndef load(path):\n    return prepare(path, {optimize}, {self.options!r})\n"
+
+    def run_script(self, arguments: Sequence[str]) -> int:
+        environment = self.worker.environment
+        seconds = max(SCRIPT_SECONDS, self._patience.seconds(0, 0))
+        return self.worker.scratch.run([environment.python, *arguments], environment.variables(), seconds)
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def call(self, function: str | Held, *arguments: Any, nodes: int, size: int) -> Any:
+        self.worker.ready()
+        try:
+            with self._patience.request(nodes, size) as seconds:
+                return self.worker.call(function, *arguments, seconds=seconds)
+        except Crashed:
+            self.note(f"The framework's output is in {self.worker.kept_log}.")
+            raise
+
+    def _description(self) -> dict[str, Any]:
+        description: dict[str, Any] = self.worker.ready()
+        if self._required_version not in (None, found := description["version"]):
+            raise BadInput(f"--python has {self.name} {found}, not {self._required_version}; drop one of the two")
+        return description
+
+
+class OnnxSession(Session):
+    def __init__(self, target: OnnxTarget, model: Model, optimize: bool) -> None:
+        self._target, self._model, self._optimize = target, model, optimize
+        self._loaded = target.standalone(model)
+        self._size = sum(array.nbytes for array in model.weights.values())
+        self._path = target.files.write(self._loaded)
+        try:
+            self._function = self._prepare()
+        except BaseException:
+            self._path.unlink(missing_ok=True)
+            raise
+
+    def run(self, feeds: Mapping[str, Data]) -> Trace:
+        if not self._target.worker.holds(self._function):  # the process has been replaced
+            self._function = self._prepare()
+        fed = {new: feeds[old] for old, new in zip(self._model.inputs, self._loaded.inputs, strict=True)}
+        size = self._size + sum(tensor.nbytes for tensor in tensors_in(list(fed.values())))
+        results = self._target.call(self._function, fed, nodes=len(self._model.nodes), size=size)
+        if len(results) != len(self._model.outputs):
+            raise Refused(f"the framework gave {len(results)} outputs for a model that has {len(self._model.outputs)}")
+        results = [np.asarray(x) if isinstance(x, int | float) else x for x in results]
+        return dict(zip(self._model.outputs, results, strict=True))
+
+    def close(self) -> None:
+        self._target.worker.release(self._function)
+        self._path.unlink(missing_ok=True)
+
+    def _prepare(self) -> Held:
+        target = self._target
+        arguments = (str(self._path), self._optimize, target.options)
+        nodes = len(self._model.nodes)
+        return target.call(target.framework.function("prepare"), *arguments, nodes=nodes, size=self._size)
+
+
+def _needs_ir_version(model: Model) -> int:
+    """An older reader refuses the element types that it doesn't know, but would silently skip these fields."""
+    functions = model.proto.functions
+    if any(function.overload for function in functions):
+        return 10
+    return 9 if any(function.attribute_proto for function in functions) else 3
