@@ -1,19 +1,99 @@
 """Softmax and its relatives."""
 
 import math
+from collections.abc import Callable
 
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from refinterp.model.dtypes import FLOAT32, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
+from refinterp.oracle.context import Context
 from refinterp.oracle.registry import operator
 
+_UNDERFLOW = 750.0
+"""A distance below the maximum at which exp gives 0 in every type. Masks lie far beyond it."""
 
-@operator("Softmax", versions=(1, 11), allowance=by_sensitivity)
-def softmax_over_trailing_axes(x: Tensor, *, axis: int) -> Tensor:
+
+def _rows(x: Tensor, axis: int, version: int) -> tuple[Tensor, int]:
     """Before opset 13, every axis from `axis` on is normalised as one."""
-    return k.softmax(x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1).reshape(x.shape)
+    if version >= 13:
+        return x, normalize_axis_index(axis, x.ndim)
+    if version == 11 or axis != x.ndim:
+        axis = normalize_axis_index(axis, x.ndim)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1
 
 
-@operator("Softmax", versions=(13,), allowance=by_sensitivity)
-def softmax(x: Tensor, *, axis: int) -> Tensor:
-    return k.softmax(x, axis)
+def _rule(kind: str, limit: Callable[[Tensor, Tensor, int, np.dtype], Tensor], edge: Edge = Edge.SMOOTH) -> Rule:
+    """`limit` takes the input and the result as rows, their axis, and the declared type."""
+
+    def bound(step: Step) -> Bounds:
+        x, axis = _rows(step.input(0), step.attributes["axis"], step.version)
+        return Bound(limit(x, step.result.reshape(x.shape), axis, step.dtype).reshape(step.result.shape), share=0.125)
+
+    return Rule(kind, bound, edge)
+
+
+def _sum_error(p: Tensor, axis: int, dtype: np.dtype) -> Tensor:
+    """The relative error of the denominator, given the probabilities `p`.
+
+    The exponents' rounding adds u times their mean, which is below the logarithm of the count. An addition can't lose
+    more than its own term, so that masked elements add nothing to the drift.
+    """
+    count, unit = max(p.shape[axis], 1), precision(dtype).unit
+    drift = min(unit, precision(FLOAT32).unit) / 2
+    drifting = k.reduce("sum", k.minimum(p, drift), axis) / (drift * count)
+    return sum_bound(np.ones(()), drifting, count, dtype).limit + unit * (4 + math.log(count))
+
+
+def _open_if_infinite(limit: Tensor, top: Tensor) -> Tensor:
+    """Beside +inf, the formula gives 0 and the usual shift by the maximum gives NaN."""
+    return np.where(top == np.inf, np.inf, limit) if (top == np.inf).any() else limit
+
+
+def _softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
+    """Subtracting the maximum and reducing exp's argument each cost u times the distance from that maximum."""
+    own, top = precision(dtype), k.reduce("max", x, axis)
+    distance = k.minimum(k.sub(top, x), _UNDERFLOW)
+    relative = k.affine(distance, 3 * own.unit, _sum_error(y, axis, dtype) + 8 * own.unit)
+    # A vectorised exp clamps its argument where its result would stop being normal.
+    floor = own.smallest + 2 * min(own.smallest_normal, precision(FLOAT32).smallest_normal)
+    return _open_if_infinite(k.affine(relative, y, floor), top)
+
+
+def log_softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
+    """The form x - (max + log Σ) rounds at the size of the maximum. That is honest until it costs half the digits."""
+    unit, top = precision(dtype).unit, k.reduce("max", x, axis)
+    per_row = _sum_error(k.exp(y), axis, dtype) + unit * np.minimum(np.abs(top), unit**-0.5)
+    return _open_if_infinite(k.affine(np.where(np.isinf(y), 0, np.abs(y)), 6 * unit, per_row), top)
+
+
+def _hardmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
+    """The spec doesn't say how NaN ranks."""
+    return np.broadcast_to(np.where(np.isnan(x).any(axis, keepdims=True), np.inf, 0.0), x.shape)
+
+
+def log_softmax_along(x: Tensor, axis: int) -> Tensor:
+    shifted = k.sub(x, k.reduce("max", x, axis))
+    return k.sub(shifted, k.log(k.reduce("sum", k.exp(shifted), axis)))
+
+
+@operator("Softmax", versions=(1, 11, 13), allowance=_rule("softmax", _softmax_limit))
+def softmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
+    return k.softmax(*_rows(x, axis, ctx.version)).reshape(x.shape)
+
+
+@operator("LogSoftmax", versions=(1, 11, 13), allowance=_rule("softmax", log_softmax_limit))
+def log_softmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
+    return log_softmax_along(*_rows(x, axis, ctx.version)).reshape(x.shape)
+
+
+@operator("Hardmax", versions=(1, 11, 13), allowance=_rule("exact", _hardmax_limit, Edge.ORDER))
+def hardmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
+    rows, axis = _rows(x, axis, ctx.version)
+    y = np.zeros(rows.shape)
+    if y.size:
+        np.put_along_axis(y, rows.argmax(axis, keepdims=True), 1.0, axis)
+    return y.reshape(x.shape)
