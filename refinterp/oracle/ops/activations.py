@@ -1,0 +1,157 @@
+"""Activation functions, in forms that keep their accuracy in the tails."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from refinterp.model.dtypes import is_float
+from refinterp.model.values import Tensor
+from refinterp.oracle import kernels as k
+from refinterp.oracle.allowance import Edge, Rule, Step, basic_arithmetic, discrete
+from refinterp.oracle.ops.bounds import approximated, selection
+from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
+from refinterp.oracle.ops.integers import like, numeric_operator
+from refinterp.oracle.registry import operator
+
+
+@operator("Relu", versions=(1, 6, 13, 14), allowance=selection)
+def relu(x: Tensor) -> Tensor:
+    return k.maximum(x, 0)
+
+
+@operator("LeakyRelu", versions=(1, 6, 16), allowance=basic_arithmetic)
+def leaky_relu(x: Tensor, *, alpha: k.Operand) -> Tensor:
+    return np.where(x < 0, k.mul(x, alpha), x)
+
+
+@numeric_operator("PRelu", versions=(7, 9, 16), allowance=basic_arithmetic)
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    require_fit(slope, x.shape)
+    return leaky_relu(x, alpha=slope)
+
+
+@operator("PRelu", versions=(1, 6), allowance=basic_arithmetic)
+def prelu_by_channel(x: Tensor, slope: Tensor) -> Tensor:
+    """Before opset 7, a list of slopes has one for each channel."""
+    by_channel = slope.shape == x.shape[1:2]
+    return prelu(x, slope.reshape(-1, *[1] * (x.ndim - 2)) if by_channel and slope.ndim else slope)
+
+
+@operator("ThresholdedRelu", versions=(10, 22), allowance=discrete)
+def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return np.where(x > alpha, x, 0.0)
+
+
+@numeric_operator("Shrink", versions=(9,), allowance=replace(basic_arithmetic, edge=Edge.JUMP))
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    if not is_float(x.dtype) and bias.is_integer():
+        shift = like(np.asarray(bias), x)
+        return np.where(x < -lambd, k.add(x, shift), np.where(x > lambd, k.sub(x, shift), 0))
+    return like(np.where(x < -lambd, k.add(x, bias), np.where(x > lambd, k.sub(x, bias), 0.0)), x)
+
+
+def _exp_minus_one(step: Step) -> Tensor:
+    """The spec's exp(x) - 1 keeps the error of an exponential near 1."""
+    scale = step.attributes["alpha"] * step.attributes.get("gamma", 1.0)
+    return np.where(step.input(0) < 0, 8 * abs(scale), 0.0)
+
+
+@operator("Elu", versions=(1, 6, 22), allowance=approximated(_exp_minus_one))
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    return np.where(x < 0, k.mul(k.expm1(x), alpha), x)
+
+
+@operator("Selu", versions=(1, 6, 22), allowance=approximated(_exp_minus_one))
+def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    return k.mul(elu(x, alpha=alpha), gamma)
+
+
+def _celu_error(step: Step) -> Tensor:
+    """A negative alpha makes the exponential grow, and with it the rounding of x / alpha."""
+    exponent = np.maximum(np.minimum(step.input(0), 0) / step.attributes["alpha"], 0)
+    return _exp_minus_one(step) + 4 * exponent * np.abs(step.result)
+
+
+@operator("Celu", versions=(12, 28), allowance=approximated(_celu_error))
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    return np.where(x < 0, k.mul(k.expm1(k.div(x, alpha)), alpha), x)
+
+
+# As (1 + tanh(x / 2)) / 2, or as a rational function plus 1/2, its lower tail has the error of a number near 1/2.
+@operator("Sigmoid", versions=(1, 6, 13), allowance=approximated(lambda _: 6.0))
+def sigmoid(x: Tensor) -> Tensor:
+    return k.sigmoid(x)
+
+
+# The sum cancels where alpha·x is near -beta.
+_ramp = approximated(lambda step: 4 * abs(step.attributes["beta"]), Edge.KINK)
+
+
+@operator("HardSigmoid", versions=(1, 6, 22), allowance=_ramp)
+def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return k.maximum(k.minimum(k.affine(x, alpha, beta), 1.0), 0.0)
+
+
+# The spec's log(exp(x) + 1) rounds a sum near 1.
+@operator("Softplus", versions=(1, 22), allowance=approximated(lambda _: 4.0))
+def softplus(x: Tensor) -> Tensor:
+    return k.add(k.maximum(x, 0.0), k.log1p(k.exp(-np.abs(x))))
+
+
+# At an infinity the spec's formula gives NaN and its limit ±1, so both pass.
+_softsign = approximated(lambda step: np.where(np.isinf(step.input(0)), np.inf, 0.0))
+
+
+@operator("Softsign", versions=(1, 22), allowance=_softsign)
+def softsign(x: Tensor) -> Tensor:
+    return np.where(np.isinf(x), np.sign(x), k.div(x, k.add(np.abs(x), 1.0)))
+
+
+def _gated(gate_error: float, edge: Edge = Edge.SMOOTH) -> Rule:
+    """The inputs multiply a gate between 0 and 1, and so its absolute error, which is `gate_error` times u."""
+    return approximated(lambda step: gate_error * np.abs(math.prod(map(step.input, range(len(step.inputs))))), edge)
+
+
+def _through_gate(x: Tensor, gate: Tensor) -> Tensor:
+    """x·gate. A closed gate gives the limit, 0, at an infinity too; the NaN of the spec's formula also passes."""
+    y = k.mul(x, gate)
+    return np.where(gate == 0, 0.0, y) if np.isnan(y).any() else y
+
+
+@operator("HardSwish", versions=(14, 22), allowance=_gated(2, Edge.KINK))
+def hard_swish(x: Tensor) -> Tensor:
+    return _through_gate(x, k.div(k.maximum(k.minimum(k.add(x, 3.0), 6.0), 0.0), 6.0))
+
+
+@operator("Swish", versions=(24,), allowance=_gated(6))
+def swish(x: Tensor, *, alpha: float) -> Tensor:
+    return _through_gate(x, k.sigmoid(x if alpha == 1 else k.mul(x, alpha)))
+
+
+@operator("Mish", versions=(18, 22), allowance=_gated(6))
+def mish(x: Tensor) -> Tensor:
+    return _through_gate(x, k.tanh(softplus(x)))
+
+
+@operator("Gelu", versions=(20,), allowance=_gated(8))
+def gelu(x: Tensor, *, approximate: str) -> Tensor:
+    """1 + erf(z) is erfc(-z), and 1 + tanh(z) is 2·sigmoid(2z). Neither of these cancels."""
+    if approximate == "none":
+        return _through_gate(x, k.mul(k.erfc(k.mul(x, -math.sqrt(0.5))), 0.5))
+    if approximate == "tanh":
+        slope = 2 * math.sqrt(2 / math.pi)
+        return _through_gate(x, k.sigmoid(k.mul(x, k.affine(k.mul(x, x), 0.044715 * slope, slope))))
+    raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+
+
+@operator("GeGLU", versions=(29,), allowance=_gated(8))
+def geglu(a: Tensor, b: Tensor, *, approximate: str) -> Tensor:
+    require_same_shape(a, b)
+    return k.mul(gelu(a, approximate=approximate), b)
+
+
+@operator("SwiGLU", versions=(28,), allowance=_gated(6))
+def swiglu(a: Tensor, b: Tensor, *, alpha: float) -> Tensor:
+    require_same_shape(a, b)
+    return k.mul(swish(a, alpha=alpha), b)

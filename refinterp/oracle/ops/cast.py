@@ -1,0 +1,185 @@
+"""Conversions between element types."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from refinterp.model.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    from_onnx,
+    is_float,
+    is_integer,
+    is_native,
+    precision,
+    round_to,
+)
+from refinterp.model.values import Data, Tensor, Typed, narrow, widen
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, discrete, either, exact
+from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.ops.integers import fits, to_integer
+from refinterp.oracle.registry import operator
+
+E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+
+TRUNCATED_SMALL_INTEGERS = Reading(
+    "Cast, CastLike",
+    "How does a fraction become a 4-bit or 2-bit integer?",
+    "it is rounded to the nearest, ties to even",
+    "it is truncated, as for the wider integers",
+)
+
+_NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.IGNORECASE | re.ASCII)
+
+
+def element_type(code: int | str) -> np.dtype:
+    """The type that an attribute names: by its number, or in Cast-1 by its name."""
+    try:
+        return from_onnx(onnx.TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code)
+    except (KeyError, ValueError):
+        raise ValueError(f"{code!r} is not an element type") from None
+
+
+def bit_width(dtype: np.dtype) -> int:
+    if is_native(dtype):
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+
+
+def _only_widens(source: np.dtype, target: np.dtype) -> bool:
+    """Whether `target` is a float type that holds every value of `source`, infinities included."""
+    if not (is_float(source) and is_float(target)) or target.itemsize == 1:
+        return False
+    old, new = precision(source), precision(target)
+    return new.unit <= old.unit and new.largest >= old.largest
+
+
+def to_float(x: Tensor, dtype: np.dtype, *, saturate: bool) -> Tensor:
+    """Round once. `saturate` concerns float8; narrower types have no infinity or NaN, and always saturate."""
+    if dtype.itemsize == 1 and (saturate or bit_width(dtype) < 8):
+        x = np.clip(x, -precision(dtype).largest, precision(dtype).largest)
+    return round_to(np.asarray(x), dtype)
+
+
+def _to_power_of_two(x: Tensor, *, saturate: bool, round_mode: str) -> Tensor:
+    low, high, size = 2.0**-127, 2.0**127, np.abs(x)
+    mantissa, exponent = np.frexp(np.clip(size, low, high))
+    goes_up = {"up": mantissa > 0.5, "down": False, "nearest": mantissa >= 0.75}
+    if round_mode not in goes_up:
+        raise ValueError(f"round_mode must be 'up', 'down' or 'nearest', not {round_mode!r}")
+    valid = ~np.isnan(size) if saturate else (size >= low) & (size <= high)
+    return np.where(valid, exponent + 126 + goes_up[round_mode], 255).astype(np.uint8).view(E8M0)
+
+
+def _parse(texts: Tensor, dtype: np.dtype) -> Tensor:
+    """Numbers on their way to `dtype`: float64, or for an integer type 64-bit integers, which keep every digit."""
+    for text in texts.flat:
+        if not _NUMBER.fullmatch(text):
+            raise ValueError(f"{text!r} is not a number")
+    if is_integer(dtype):
+        whole = [int(Decimal(text)) % 2**64 if abs(float(text)) <= 2**64 else 0 for text in texts.flat]
+        return np.array(whole, np.uint64).reshape(texts.shape)
+    return np.array([float(text) for text in texts.flat], FLOAT64).reshape(texts.shape)
+
+
+def _format(x: Typed) -> Tensor:
+    if is_float(x.dtype):
+        numbers = narrow(x).astype(FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+        special = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+        texts = [special.get(str(number)) or np.format_float_positional(number, trim="-") for number in numbers.flat]
+    else:
+        texts = [str(int(number)) for number in x.data.flat]
+    return np.array(texts, STRING).reshape(x.data.shape)
+
+
+def _convert(x: Typed, dtype: np.dtype, ctx: Context, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    if "c" in (x.dtype.kind, dtype.kind):
+        raise ValueError("complex numbers can't be cast")
+    if _only_widens(x.dtype, dtype):
+        return x.data if x.data.dtype == FLOAT64 else x.data.astype(dtype, copy=False)
+    if dtype == STRING:
+        return x.data if x.dtype == STRING else _format(x)
+    data = _parse(x.data, dtype) if x.dtype == STRING else widen(x.data)
+    if not is_native(data.dtype):
+        data = data.astype(np.int8)
+    if dtype == np.bool_:
+        return np.asarray(data != 0)
+    if is_integer(dtype):
+        if not is_float(data.dtype):
+            return data.astype(dtype)
+        rounds = not is_native(dtype) and (np.rint(data) != np.trunc(data)).any()
+        return to_integer(np.rint(data) if rounds and not ctx.takes(TRUNCATED_SMALL_INTEGERS) else data, dtype)
+    if is_native(dtype):
+        return data.astype(dtype)
+    data = data.astype(FLOAT64)
+    if dtype == E8M0:
+        return _to_power_of_two(data, saturate=bool(saturate), round_mode=round_mode)
+    if dtype.name.endswith("fnuz") and ctx.version < 24:
+        data = np.where(np.isinf(data), np.nan, data)
+    return to_float(data, dtype, saturate=bool(saturate))
+
+
+def _conversion_bound(step: Step) -> Bounds:
+    x, dtype = step.input(0), step.output_types[0]
+    if x.dtype == STRING:
+        x = _parse(x, FLOAT64)
+        if is_integer(dtype):
+            return open_where((x != np.trunc(x)) | ~fits(x, dtype))
+    if is_integer(dtype) and is_float(x.dtype):
+        return open_where(~fits(x, dtype) | (not is_native(dtype) and ~fits(np.rint(x), dtype)))
+    if not is_float(dtype) or dtype.itemsize >= 4:
+        return ()
+    x = x.astype(FLOAT64)
+    unspecified = np.signbit(x) & ~np.isnan(x) if dtype == E8M0 else np.isnan(x) & (bit_width(dtype) < 8)
+    limit = open_where(unspecified).limit
+    if step.input_types[0] == STRING or step.inputs[0].itemsize < 4 or step.input_types[0] == FLOAT32:
+        return Bound(limit)
+    # Hardware converts to the small floats from float32 only, and rounding twice can move a near-tie.
+    twice = step.again(round_to(x, FLOAT32).astype(FLOAT64), *step.inputs[1:])[0]
+    return Bound(limit, neighbour=widen(twice))
+
+
+def _misprinted(step: Step, outputs: Sequence[Data]) -> str | None:
+    """The spec fixes no format. Its example has eight digits, so a text must be right to as many."""
+    tolerance = max(1e-7, 2 * step.unit)
+    for number, text in zip(step.input(0).astype(FLOAT64).flat, outputs[0].flat, strict=True):
+        digits = {"true": "1", "false": "0"}.get(text.lower(), text)
+        if not _NUMBER.fullmatch(digits) or not np.isclose(float(digits), number, tolerance, 0, equal_nan=True):
+            return f"{number} became {text!r}"
+    return None
+
+
+def _rule_of_conversion(step: Step) -> Rule:
+    source, target = step.input_types[0] or FLOAT64, step.output_types[0]
+    if target == STRING:
+        return Rule("exact", exact.bound, objection=_misprinted if is_float(source) or source == np.bool_ else None)
+    return exact if _only_widens(source, target) else Rule("exact", _conversion_bound, Edge.JUMP)
+
+
+_conversion = either("exact", _rule_of_conversion)
+
+
+@operator("Cast", versions=(1, 6, 9, 13, 19, 21, 23, 24, 25, 28), allowance=_conversion)
+def cast(x: Typed, *, to: int | str, ctx: Context, **rounding: Any) -> Typed:
+    dtype = element_type(to)
+    return Typed(_convert(x, dtype, ctx, **rounding), dtype)
+
+
+@operator("CastLike", versions=(15, 19, 21, 23, 24, 25), allowance=_conversion)
+def cast_like(x: Typed, model: Typed, *, ctx: Context, **rounding: Any) -> Typed:
+    return Typed(_convert(x, model.dtype, ctx, **rounding), model.dtype)
+
+
+@operator("BitCast", versions=(26,), allowance=discrete)
+def bit_cast(x: Typed, *, to: int) -> Typed:
+    dtype = element_type(to)
+    if STRING in (x.dtype, dtype) or bit_width(x.dtype) != bit_width(dtype):
+        raise ValueError(f"{x.dtype} can't be read as {dtype}: they must be numbers of the same width")
+    return Typed(narrow(x).view(dtype), dtype)

@@ -1,0 +1,65 @@
+"""Integer results of operators that are defined on real numbers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from refinterp.model.dtypes import FLOAT64, integer_range, is_float, is_integer
+from refinterp.model.values import Tensor
+from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, either
+from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.registry import F, operator
+
+
+def to_integer(x: Tensor, dtype: np.dtype) -> Tensor:
+    """Truncate. What doesn't fit wraps around, or becomes 0 beyond 64 bits, the same on every machine."""
+    carrier = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
+    return np.where(fits(x, carrier), x, 0).astype(carrier).astype(dtype)
+
+
+def fits(x: Tensor, dtype: np.dtype) -> Tensor:
+    """Where floats, once truncated, are values of an integer type."""
+    low, high = integer_range(dtype)
+    return np.asarray((np.trunc(x) >= float(low)) & (x < float(high + 1)))
+
+
+def like(real: Tensor, x: Tensor) -> Tensor:
+    """A result that was computed in floats, truncated if the operand `x` holds integers."""
+    return real if is_float(x.dtype) else to_integer(real, x.dtype)
+
+
+def divide_truncating(a: Tensor, b: Tensor) -> Tensor:
+    return np.asarray((a - np.fmod(a, b)) // b)
+
+
+def overflowed(real: Tensor, result: Tensor) -> Tensor:
+    """Where an integer result is not the `real` one, which float64 has only estimated."""
+    low, high = integer_range(result.dtype)
+    in_range = (np.trunc(real) >= float(low)) & (np.trunc(real) <= float(high))
+    return np.asarray(~in_range | (np.abs(real - result) > (high - low) / 4))
+
+
+def numeric_operator(name: str, *, versions: Iterable[int], allowance: Rule) -> Callable[[F], F]:
+    """Like `operator`, with `allowance` for floats only.
+
+    Integer results are exact. The spec leaves open those that overflow, and which way a fraction is rounded; running
+    the function on floats shows where that happens.
+    """
+
+    def register(function: F) -> F:
+        on_integers = Rule("exact", lambda step: _integer_bound(function, step))
+        rule = either(allowance.kind, lambda step: on_integers if is_integer(step.output_types[0]) else allowance)
+        return operator(name, versions=versions, allowance=rule)(function)
+
+    return register
+
+
+def _integer_bound(function: Callable[..., Any], step: Step) -> Bounds:
+    real = function(*(None if x is None else x.astype(FLOAT64) for x in step.inputs), **step.attributes)
+    result = step.result
+    limit = open_where(overflowed(real, result)).limit
+    fraction = np.isfinite(real) & (real != np.trunc(real))
+    if not fraction.any():
+        return Bound(limit)
+    return Bound(limit, neighbour=np.where(fraction, to_integer(real + np.sign(real), result.dtype), result))
