@@ -1,12 +1,28 @@
 """Fitting the user's tensors to a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+import difflib
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+import onnx
 
-from refinterp.model.graph import Model
-from refinterp.model.values import Data
+from refinterp.errors import BadInput
+from refinterp.model.convert import converted, structured
+from refinterp.model.disk import PathLike
+from refinterp.model.dtypes import type_name
+from refinterp.model.files import read_tensors
+from refinterp.model.generate import generate
+from refinterp.model.graph import Model, element_type
+from refinterp.model.tensors import Shape, declared_shape, read_only, shape_text
+from refinterp.model.values import Data, Tensor
+
+Given: TypeAlias = Mapping[str, Data] | Sequence[Data] | np.ndarray
+"""By name, in the order of the model's inputs, or one array for one input."""
+
+FeedSource: TypeAlias = Given | PathLike | None
 
 
 @dataclass(frozen=True)
@@ -17,10 +33,110 @@ class Feeds:
     """What was converted or generated, for the report."""
 
 
-def fit_feeds(model: Model, given: Mapping[str, Data] | Sequence[Data] | np.ndarray) -> Feeds:
-    """Check names, shapes and types, and convert what can be converted."""
-    if isinstance(given, np.ndarray):
-        given = [given]
-    if not isinstance(given, Mapping):
-        given = dict(zip(model.inputs, given, strict=True))
-    return Feeds({name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in given.items()})
+def fit_feeds(model: Model, given: Given) -> Feeds:
+    """Check names, shapes and types, and convert what can be converted. An optional left out is empty."""
+    feeds = _fit_some(model, given)
+    absent = [name for name in model.inputs if name not in feeds.values]
+    if missing := [name for name in absent if not model.inputs[name].HasField("optional_type")]:
+        raise BadInput(f"no value was given for input {_listed(missing)}; the model takes {_listed(model.inputs)}")
+    return Feeds(feeds.values | dict.fromkeys(absent), feeds.notes)
+
+
+def resolve_feeds(
+    model: Model, source: FeedSource, *, seed: int = 0, shapes: Mapping[str, Shape] | None = None
+) -> tuple[Model, Feeds]:
+    """A value for exactly each of `model.inputs`: from `source`, or else generated.
+
+    A value for an initializer takes its place among the weights of the model that is returned.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = read_tensors(source, list(model.inputs), _feedable(model))
+    given = _fit_some(model, {} if source is None else source)
+    overrides = {name: value for name, value in given.values.items() if name not in model.inputs}
+    notes = [*given.notes, *(f"{name}: the given value replaces the initializer" for name in overrides)]
+    model = _with_weights(model, overrides)
+    for name, shape in (shapes or {}).items():
+        _check_chosen_shape(model, name, tuple(shape), given.values)
+    generated, how = generate(model, given.values, seed, shapes or {})
+    values = given.values | generated
+    return model, Feeds({name: values[name] for name in model.inputs}, (*notes, *how))
+
+
+def _feedable(model: Model) -> dict[str, onnx.TypeProto]:
+    """Every graph input, with those that an initializer gives a default."""
+    return {info.name: info.type for info in model.proto.graph.input}
+
+
+def _fit_some(model: Model, given: Given) -> Feeds:
+    named = given if isinstance(given, Mapping) else _by_position(model, given)
+    types = model.inputs if named.keys() <= model.inputs.keys() else _feedable(model)
+    notes: dict[str, None] = {}
+
+    def fit(tensor: Tensor, type_: onnx.TypeProto) -> Tensor:
+        _check_shape(tensor.shape, type_)
+        dtype = element_type(type_)
+        if dtype is None or dtype == tensor.dtype:
+            return tensor
+        notes[f"{name}: converted from {type_name(tensor.dtype)} to {type_name(dtype)}"] = None
+        return converted(tensor, dtype)
+
+    values = {}
+    for name, raw in named.items():
+        _check_name(model, name, types)
+        try:
+            values[name] = structured(raw, types[name], fit)
+        except BadInput as error:
+            raise BadInput(f"input {name!r}: {error}") from None
+    return Feeds(values, tuple(notes))
+
+
+def _by_position(model: Model, given: Sequence[Data] | np.ndarray) -> dict[str, Data]:
+    values = given if isinstance(given, list | tuple) else [given]
+    for names in (model.inputs, _feedable(model)):
+        if len(names) == len(values):
+            return dict(zip(names, values, strict=True))
+    raise BadInput(f"got {len(values)} unnamed value(s), but the model takes {_listed(model.inputs)}; name them")
+
+
+def _check_name(model: Model, name: str, known: Collection[str]) -> None:
+    if name in known:
+        return
+    if name in model.weights:
+        raise BadInput(f"{name!r} is a constant of the model, not an input; the model takes {_listed(model.inputs)}")
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    raise BadInput(f"the model has no input {name!r}{hint}; it takes {_listed(model.inputs)}")
+
+
+def _check_shape(shape: Shape, type_: onnx.TypeProto) -> None:
+    declared = declared_shape(type_)
+    if declared is None:
+        return
+    if len(declared) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(declared, shape, strict=True)):
+        raise BadInput(f"its shape must be {shape_text(declared)}, not {shape_text(shape)}")
+
+
+def _check_chosen_shape(model: Model, name: str, shape: Shape, given: Mapping[str, Data]) -> None:
+    try:
+        _check_name(model, name, model.inputs)
+        if min(shape, default=0) < 0:
+            raise BadInput("a dimension can't be negative")
+        if name in given and getattr(given[name], "shape", None) != shape:
+            raise BadInput("a value of another shape was given for that input; leave out one of the two")
+        _check_shape(shape, model.inputs[name])
+    except BadInput as error:
+        raise BadInput(f"--shape for {name!r}: {error}") from None
+
+
+def _with_weights(model: Model, weights: Mapping[str, Tensor]) -> Model:
+    if not weights:
+        return model
+    proto = model.copy_proto()
+    for sparse in [tensor for tensor in proto.graph.sparse_initializer if tensor.values.name in weights]:
+        proto.graph.sparse_initializer.remove(sparse)
+    return Model(proto, {**model.weights, **{name: read_only(x.copy()) for name, x in weights.items()}}, model.name)
+
+
+def _listed(names: Collection[str], most: int = 8) -> str:
+    shown = ", ".join(repr(name) for name in list(names)[:most]) or "no inputs"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

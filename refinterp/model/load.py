@@ -1,28 +1,120 @@
-"""Reading an ONNX model."""
+"""Reading an ONNX model.
 
+onnx.checker is not the gate, because it rejects files that frameworks run: 2018 exports, and unknown domains. Only
+what leaves a model without a meaning is refused here.
+"""
+
+import mmap
 import os
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeAlias
 
 import onnx
+from google.protobuf.message import DecodeError
 
-from refinterp.model.graph import Model
-from refinterp.model.tensors import sparse_to_array, to_array
+from refinterp.errors import BadInput
+from refinterp.model.disk import first_bytes
+from refinterp.model.external import ExternalData
+from refinterp.model.graph import Model, element_type, subgraphs
+from refinterp.model.parts import Initializer, Parts, parts_of_bytes, parts_of_proto
+from refinterp.model.tensors import from_raw, is_external, sparse_to_array, to_array
+from refinterp.model.values import Tensor
+from refinterp.model.wiring import all_nodes, check_and_sort, initializer_names
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Model
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive (a PyTorch checkpoint, a .keras or an .npz file)",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x1f\x8b": "a gzip archive",
+    b"<": "a web page, perhaps from a failed download",
+}
 
 
 def load_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
-        return _split(source, source.graph.name or "model")
-    return _split(onnx.load(os.fspath(source)), os.fspath(source))
+        return _build(parts_of_proto(source), source.graph.name or "model", None)
+    if not isinstance(source, str | os.PathLike):
+        raise BadInput(f"a model must be a path or an onnx.ModelProto, not {type(source).__name__}")
+    return _build(_parse(Path(source)), os.fspath(source), ExternalData(Path(source)))
 
 
-def _split(original: onnx.ModelProto, name: str) -> Model:
-    weights = {tensor.name: to_array(tensor) for tensor in original.graph.initializer}
-    weights |= {tensor.values.name: sparse_to_array(tensor) for tensor in original.graph.sparse_initializer}
-    proto = onnx.ModelProto()
-    proto.CopyFrom(original)
-    proto.graph.ClearField("initializer")
-    return Model(onnx.ModelProto.FromString(proto.SerializeToString()), weights, name)
+def _parse(path: Path) -> Parts:
+    start = first_bytes(path)
+    for magic, description in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise BadInput(f"{path} is not an ONNX model: it looks like {description}")
+    if path.stat().st_size >= 2**31:
+        raise BadInput(f"{path} is not an ONNX model: one of over 2 GB must keep its weights as external data")
+    try:
+        with path.open("rb") as file:
+            return parts_of_bytes(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+    except DecodeError:
+        raise BadInput(f"{path} is truncated or is not an ONNX model; download or export it again") from None
+
+
+def _build(parts: Parts, name: str, external: ExternalData | None) -> Model:
+    proto, initializers = parts
+    try:
+        _check_outline(proto)
+        check_and_sort(proto, [tensor.name for tensor, _ in initializers] + initializer_names(proto.graph))
+        _load_embedded_tensors(proto, external)
+        weights = {initializer.tensor.name: _weight(initializer, external) for initializer in initializers}
+        weights |= {tensor.values.name: sparse_to_array(tensor) for tensor in proto.graph.sparse_initializer}
+    except BadInput as error:
+        raise type(error)(f"{name}: {error}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{name}: the file is corrupt: it has text that is not valid UTF-8") from None
+    return Model(proto, weights, name)
+
+
+def _check_outline(proto: onnx.ModelProto) -> None:
+    """A file cut between two fields still parses, and so do many files that are not ONNX."""
+    if not proto.HasField("graph"):
+        raise BadInput("it has no graph, so it is truncated or is not an ONNX model")
+    if proto.ir_version >= 3 and not proto.opset_import:
+        raise BadInput("it imports no opset, so it is truncated or was written wrongly")
+    if not proto.graph.output:
+        raise BadInput("the graph has no outputs, so there is nothing to compute")
+    for info in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        try:
+            element_type(info.type)
+        except KeyError as error:
+            raise BadInput(f"tensor {info.name!r} has the unknown element type {error}") from None
+
+
+def _weight(initializer: Initializer, external: ExternalData | None) -> Tensor:
+    tensor, raw_data = initializer
+    if is_external(tensor):
+        return external.array(tensor) if external else to_array(tensor)
+    # Copied, because the model's own file may be written again while the model is in use.
+    return from_raw(tensor, raw_data, copy=True) if raw_data else to_array(tensor)
+
+
+def _load_embedded_tensors(proto: onnx.ModelProto, external: ExternalData | None) -> None:
+    """Bring inline, and check, every tensor that stays in the proto."""
+    for tensor in _embedded_tensors(proto):
+        parts = (tensor,) if isinstance(tensor, onnx.TensorProto) else (tensor.values, tensor.indices)
+        for part in parts:
+            if external and is_external(part):
+                external.load_inline(part)
+        if isinstance(tensor, onnx.TensorProto):
+            to_array(tensor)
+        else:
+            sparse_to_array(tensor)
+
+
+def _embedded_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
+    yield from proto.graph.sparse_initializer
+    attributes = [attribute for function in proto.functions for attribute in function.attribute_proto]
+    for node in all_nodes(node for body in (proto.graph, *proto.functions) for node in body.node):
+        attributes.extend(node.attribute)
+        for _, graph in subgraphs(node):
+            yield from (*graph.initializer, *graph.sparse_initializer)
+    for attribute in attributes:
+        yield from (getattr(attribute, field) for field in ("t", "sparse_tensor") if attribute.HasField(field))
+        yield from (*attribute.tensors, *attribute.sparse_tensors)

@@ -1,0 +1,69 @@
+"""Tensor data that lies in files beside a model."""
+
+import mmap
+import os
+from pathlib import Path, PurePosixPath
+
+import onnx
+
+from refinterp.errors import BadInput
+from refinterp.model.disk import first_bytes
+from refinterp.model.tensors import from_raw, raw_size
+from refinterp.model.values import Tensor
+
+_SMALL_FILE = 2**20
+"""A map holds a file descriptor, and some models have thousands of files. Those below this size are read instead."""
+
+
+class ExternalData:
+    def __init__(self, model_path: Path) -> None:
+        self._model_path = model_path
+        self._files: dict[str, memoryview] = {}
+
+    def array(self, tensor: onnx.TensorProto) -> Tensor:
+        """A view of the mapped file. Only packed or misaligned data is copied."""
+        return from_raw(tensor, self._bytes(tensor), copy=False)
+
+    def load_inline(self, tensor: onnx.TensorProto) -> None:
+        tensor.raw_data = bytes(self._bytes(tensor))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+    def _bytes(self, tensor: onnx.TensorProto) -> memoryview:
+        needed = raw_size(tensor)
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+        location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length")
+        try:
+            if not offset.isdecimal() or length not in (None, str(needed)):
+                raise BadInput(f"offset {offset!r} and length {length!r} don't describe its {needed:,} bytes")
+            data = self._file(location)[int(offset) :][:needed] if needed else memoryview(b"")
+            if len(data) < needed:
+                raise BadInput(f"{location!r} is truncated: it ends before byte {int(offset) + needed:,}")
+        except BadInput as error:
+            raise BadInput(f"external data of tensor {tensor.name!r}: {error}") from None
+        return data
+
+    def _file(self, location: str) -> memoryview:
+        if location not in self._files:
+            path = self._confined(location)
+            if not os.path.exists(path):
+                raise BadInput(f"{location!r} is missing; put that file in the model's folder")
+            first_bytes(path)
+            with path.open("rb") as file:
+                small = path.stat().st_size < _SMALL_FILE
+                content = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._files[location] = memoryview(content)
+        return self._files[location]
+
+    def _confined(self, location: str) -> Path:
+        """The real file that `location` names, if the model may read it."""
+        if not location or "\0" in location:
+            raise BadInput(f"{location!r} is not a file name")
+        folder, relative = self._model_path.parent, PurePosixPath(location)
+        real = Path(os.path.realpath(folder / relative))
+        # In a Hugging Face cache, the model and its data are both links into one folder.
+        beside_the_real_model = real.parent == self._model_path.resolve().parent
+        inside = real.is_relative_to(folder.resolve()) or beside_the_real_model
+        if relative.is_absolute() or ".." in relative.parts or not inside:
+            raise BadInput(f"{location!r} leads outside the model's folder, so it is not read")
+        return real
