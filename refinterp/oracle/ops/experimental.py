@@ -1,0 +1,71 @@
+"""Operators that ONNX 1.4 and older had as experiments. Their schemas are gone, but model-zoo files still use them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from refinterp.model.dtypes import from_onnx
+from refinterp.model.values import Tensor
+from refinterp.oracle import kernels as k
+from refinterp.oracle.allowance import basic_arithmetic, by_sensitivity, exact
+from refinterp.oracle.ops.constants import constant_of_shape
+from refinterp.oracle.ops.shapes import integers
+from refinterp.oracle.ops.slicing import slice_
+from refinterp.oracle.registry import Stored, operator
+
+operator("DynamicSlice", versions=(1,), allowance=exact)(slice_)
+
+
+@operator("Scale", versions=(1,), allowance=basic_arithmetic)
+def scale_(x: Tensor, *, scale: float = 1.0) -> Tensor:
+    return k.mul(x, scale)
+
+
+@operator("Affine", versions=(1,), allowance=by_sensitivity)
+def affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return k.add(k.mul(x, alpha), beta)
+
+
+@operator("ImageScaler", versions=(1,), allowance=by_sensitivity)
+def image_scaler(x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = ()) -> Tensor:
+    if x.ndim != 4 or len(bias) not in (0, x.shape[1]):
+        raise ValueError(f"{len(bias)} biases don't fit the channels of {list(x.shape)}")
+    return k.add(k.mul(x, scale), np.reshape(bias or 0.0, (-1, 1, 1)))
+
+
+@operator("ScaledTanh", versions=(1,), allowance=by_sensitivity)
+def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return k.mul(alpha, k.tanh(k.mul(beta, x)))
+
+
+@operator("ParametricSoftplus", versions=(1,), allowance=by_sensitivity)
+def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    """alpha * ln(exp(beta * x) + 1), in a form that can't overflow."""
+    scaled = k.mul(beta, x)
+    return k.mul(alpha, k.add(np.maximum(scaled, 0.0), k.log1p(k.exp(-np.abs(scaled)))))
+
+
+@operator("Crop", versions=(1,), allowance=exact)
+def crop(x: Stored, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tensor:
+    """`scale` is the height and width to keep, in place of the bottom and right borders."""
+    (_, _, rows, columns), (left, top, right, bottom) = x.shape, border
+    height, width = scale or (rows - top - bottom, columns - left - right)
+    if min(left, top, height, width) < 0 or top + height > rows or left + width > columns:
+        raise ValueError(f"border {list(border)} and scale {list(scale)} don't fit {list(x.shape)}")
+    return x[:, :, top : top + height, left : left + width]
+
+
+@operator("ConstantFill", versions=(1,), allowance=exact)
+def constant_fill(
+    x: Stored | None = None,
+    *,
+    value: float = 0.0,
+    dtype: int = onnx.TensorProto.FLOAT,
+    shape: Sequence[int] = (),
+    input_as_shape: int = 0,
+    extra_shape: Sequence[int] = (),
+) -> Tensor:
+    if x is not None:
+        shape = [*(integers(x) if input_as_shape else x.shape), *extra_shape]
+    return constant_of_shape(np.array(shape, np.int64), value=np.array(value).astype(from_onnx(dtype)))
