@@ -2,5 +2,6 @@
 
 from refinterp.targets.catalog import validate_target
 from refinterp.targets.onnx_target import open_target
+from refinterp.targets.status import TargetStatus, install_target, list_targets
 
-__all__ = ["open_target", "validate_target"]
+__all__ = ["TargetStatus", "install_target", "list_targets", "open_target", "validate_target"]

@@ -94,6 +94,10 @@ class Choice:
                 raise BadInput(f"{self.name} has no option {key!r}; {listed}. TARGET:KEY=VALUE reaches one target only")
         return {**framework.defaults, **mine}
 
+    def worker_options(self, options: Mapping[str, str]) -> dict[str, str]:
+        """What the converter's functions get."""
+        return self.settings(options) | ({self.framework.argument: self.argument} if self.argument else {})
+
 
 def validate_target(spec: str) -> Choice:
     """Raises `BadInput` unless `spec` is NAME, NAME@VERSION or backend:MODULE. Starts nothing."""

@@ -37,7 +37,7 @@ class OnnxTarget(Target):
         self.name, self.optimizes = choice.name, framework.optimizes
         self.settings = choice.settings(options)
         self.notes = []
-        self.options = {**self.settings, **({framework.argument: choice.argument} if framework.argument else {})}
+        self.options = choice.worker_options(options)
         self.worker = Worker(self.name, environment_for(choice, python), framework.function("describe"), self.options)
         self.files = ModelFiles(self.worker.scratch.folder, external_data=framework.external_data)
         self._patience = Patience(timeout, framework.slowness)
