@@ -26,6 +26,10 @@ def open_device(name: str) -> Kernels:
         from refinterp.oracle.kernels.cpu import CpuKernels
 
         return CpuKernels()
+    if name == "cuda":
+        from refinterp.oracle.kernels.cuda import CudaKernels
+
+        return CudaKernels()
     raise BadInput(f"unknown device {name!r}; choose cpu or cuda")
 
 

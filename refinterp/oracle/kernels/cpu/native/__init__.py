@@ -1,0 +1,5 @@
+"""The loops, in numba. They are imported only when one has to be compiled.
+
+A kernel is a function `(task, scratch, ...)` whose annotations give its argument types. It allocates nothing, raises
+nothing and checks no bounds, so its machine code needs neither numba nor Python. Fast-math is never on.
+"""

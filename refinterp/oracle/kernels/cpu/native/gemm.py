@@ -1,0 +1,194 @@
+"""The packed matrix product.
+
+A task packs a block of the right operand, which stays in the second-level cache, and sweeps it with a few rows of the
+left at a time. Each element of the result is one chain of FMAs from zero, in ascending order: between blocks, the
+chain rests in the result.
+"""
+
+from collections.abc import Callable
+from itertools import product
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from refinterp.oracle.kernels.cpu import host
+from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH
+from refinterp.oracle.kernels.cpu.native.primitives import (
+    WORD,
+    Address,
+    Doubles,
+    Words,
+    address_of,
+    advance,
+    as_words,
+    emit_math,
+    inline,
+    least,
+    prefetch,
+    primitive,
+    split,
+)  # fmt: skip
+from refinterp.oracle.kernels.cpu.native.vectors import (
+    LANES,
+    VECTOR,
+    emit_load,
+    emit_splat,
+    emit_store,
+    first_lane,
+    magnitude_if,
+    read_adjacent,
+    read_one,
+    read_scattered,
+    size_of,
+    store,
+)  # fmt: skip
+from refinterp.oracle.kernels.cpu.native.walks import are_adjacent, offset, tabulate
+
+ROWS, VECTORS, _ = host.tile()
+COLUMNS = VECTORS * LANES
+PITCH = DEPTH + 8
+"""From one packed row of the left operand to the next. The gap keeps the rows in different cache sets."""
+STRIP = 8
+"""The rows of the right operand that are read side by side."""
+
+
+def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Value) -> None:
+    c, pitch, a, b, depth, resume, bias, add_bias = arguments
+    cells = list(product(range(rows), range(vectors)))
+    sums = {cell: cgutils.alloca_once_value(builder, VECTOR(0.0)) for cell in cells}
+    places = {(i, j): builder.add(builder.mul(pitch, WORD(i)), WORD(j * LANES)) for i, j in cells}
+    with builder.if_then(resume):
+        for cell in cells:
+            builder.store(emit_load(builder, c, places[cell]), sums[cell])
+    with cgutils.for_range(builder, depth) as loop:
+        a_column, b_row = builder.gep(a, [loop.index]), builder.gep(b, [builder.mul(loop.index, WORD(COLUMNS))])
+        right = [emit_load(builder, b_row, WORD(j * LANES)) for j in range(vectors)]
+        for i in range(rows):
+            left = emit_splat(builder, builder.load(builder.gep(a_column, [WORD(i * PITCH)])))
+            for j in range(vectors):
+                builder.store(emit_math(builder, "fma", left, right[j], builder.load(sums[i, j])), sums[i, j])
+    with builder.if_then(add_bias):
+        for i, j in cells:
+            term = emit_splat(builder, builder.load(builder.gep(bias, [WORD(i)])))
+            builder.store(builder.fadd(builder.load(sums[i, j]), term), sums[i, j])
+    for cell in cells:
+        emit_store(builder, c, places[cell], builder.load(sums[cell]))
+
+
+@primitive(types.void)
+def _tile(builder: ir.IRBuilder, rows: ir.Value, columns: ir.Value, *arguments: ir.Value) -> None:
+    """Runs the smallest register tile, of an even number of rows and of whole vectors, that covers the given size."""
+    pairs = builder.udiv(builder.add(rows, WORD(1)), WORD(2))
+    vectors = builder.udiv(builder.add(columns, WORD(LANES - 1)), WORD(LANES))
+    end = builder.append_basic_block()
+    switch = builder.switch(builder.add(builder.mul(pairs, WORD(VECTORS)), vectors), end)
+    for i, j in product(range(1, ROWS // 2 + 1), range(1, VECTORS + 1)):
+        case = builder.append_basic_block()
+        switch.add_case(WORD(i * VECTORS + j), case)
+        builder.position_at_end(case)
+        _emit_tile(builder, 2 * i, j, *arguments)
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+@inline
+def _pack_right(
+    packed: Doubles, b: int, format_: int, absolute: int, rows: Words, depth: int, columns: Words, width: int
+) -> None:
+    """Into panels of `COLUMNS` columns, each stored row by row."""
+    for top in range(0, depth, STRIP):
+        bottom = least(top + STRIP, depth)
+        for j in range(0, width, LANES):
+            panel, within = split(j, COLUMNS)
+            target, offsets = advance(packed, panel * COLUMNS * depth + within), advance(columns, j)
+            start = b + offsets[0]
+            if are_adjacent(offsets, size_of(format_)):
+                for k in range(top, bottom):
+                    prefetch(start + rows[k + STRIP])
+                    store(target, k * COLUMNS, magnitude_if(absolute, read_adjacent(start + rows[k], format_)))
+            else:
+                for k in range(top, bottom):
+                    store(target, k * COLUMNS, magnitude_if(absolute, read_scattered(b + rows[k], offsets, format_)))
+
+
+@inline
+def _pack_left(packed: Doubles, a: int, format_: int, absolute: int, step: int, depth: int) -> None:
+    whole = depth & -LANES if step == size_of(format_) else 0
+    for k in range(0, whole, LANES):
+        store(packed, k, magnitude_if(absolute, read_adjacent(a + k * step, format_)))
+    for k in range(whole, depth):
+        packed[k] = first_lane(magnitude_if(absolute, read_one(a + k * step, format_)))
+
+
+@inline
+def _copy(target: Doubles, target_pitch: int, source: Doubles, source_pitch: int, rows: int, columns: int) -> None:
+    for j in range(columns):
+        for i in range(rows):
+            target[i * target_pitch + j] = source[i * source_pitch + j]
+
+
+def multiply() -> Callable[..., None]:
+    def kernel(
+        task: int, scratch: Doubles, c: Doubles,
+        a: Address, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
+        b: Address, b_format: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
+        bias: Doubles, biases: int, absolute: int, tall: int, wide: int, deep: int,
+    ) -> None:  # fmt: skip
+        right, left = scratch, advance(scratch, BLOCK)
+        spare = advance(left, ROWS * PITCH)
+        shifts = advance(spare, ROWS * COLUMNS)
+        row_offsets = as_words(advance(shifts, ROWS))
+        column_offsets = advance(row_offsets, DEPTH + STRIP)
+
+        rest, down = split(task, split(height + tall - 1, tall)[0])
+        batch, across = split(rest, split(width + wide - 1, wide)[0])
+        top, bottom = down * tall, least(down * tall + tall, height)
+        span = least(wide, width - across * wide)
+        a_start, b_start = a + offset(a_batches, batch), b + offset(b_batches, batch)
+        c = advance(c, batch * height * width + across * wide)
+        if biases:
+            bias = advance(bias, split(batch * height, biases)[1])
+        tabulate(column_offsets, b_columns, across * wide, span)
+        for lane in range(LANES):  # lanes beyond the edge read a valid column, and are never stored
+            column_offsets[span + lane] = column_offsets[span - 1]
+
+        done = 0
+        while True:
+            terms = least(deep, depth - done)
+            add_bias = biases > 0 and done + terms == depth
+            tabulate(row_offsets, b_rows, done, least(terms + STRIP, depth - done))
+            _pack_right(right, b_start, b_format, absolute, row_offsets, terms, column_offsets, span)
+            lines = (terms * size_of(a_format) >> 6) + 1
+            lines_per_tile = split(lines * COLUMNS + span - 1, span)[0]
+            for i in range(top, bottom, ROWS):
+                rows, source = least(ROWS, bottom - i), a_start + i * a_pitch + done * a_step
+                for row in range(rows):
+                    _pack_left(advance(left, row * PITCH), source + row * a_pitch, a_format, absolute, a_step, terms)
+                    if add_bias:
+                        shifts[row] = bias[i + row]
+                line = 0
+                for j in range(0, span, COLUMNS):
+                    columns, corner = least(COLUMNS, span - j), advance(c, i * width + j)
+                    for _ in range(least(lines_per_tile, lines - line)):  # the next rows arrive while these are used
+                        for row in range(ROWS):
+                            prefetch(source + (ROWS + row) * a_pitch + 64 * line)
+                        line += 1
+                    following = address_of(corner) + 8 * (COLUMNS if j + COLUMNS < span else ROWS * width - j)
+                    for row in range(ROWS):
+                        for column in range(0, COLUMNS, 8):
+                            prefetch(following + 8 * (row * width + column + 7))
+                    ragged = (rows & 1) | (columns & (LANES - 1))
+                    if ragged and done:
+                        _copy(spare, COLUMNS, corner, width, rows, columns)
+                    target, pitch = (spare, COLUMNS) if ragged else (corner, width)
+                    _tile(
+                        rows, columns, target, pitch, left, advance(right, j * terms), terms, done > 0, shifts, add_bias
+                    )
+                    if ragged:
+                        _copy(corner, width, spare, COLUMNS, rows, columns)
+            done += terms
+            if done == depth:
+                break
+
+    return kernel

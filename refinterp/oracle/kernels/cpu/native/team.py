@@ -1,0 +1,89 @@
+"""Shares out a kernel's tasks through a board of atomic counters.
+
+The leader posts the work and starts on it at once, so it never waits for a helper that has claimed nothing. It takes
+tasks from the front, and helpers from the back, so that a thread tends to meet the data that it wrote last.
+"""
+
+import sys
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba import types
+
+from refinterp.oracle.kernels.cpu.native.primitives import (
+    INT32,
+    Doubles,
+    Words,
+    call,
+    inline,
+    primitive,
+)  # fmt: skip
+
+UNCLAIMED, UNFINISHED, FRONT, BACK, KERNEL, ARGUMENTS = range(6)
+PATIENCE = 1000
+"""How often a helper looks for work before it sleeps: some hundred microseconds, longer than most gaps."""
+
+
+@primitive(types.int64)
+def _peek(builder: ir.IRBuilder, board: ir.Value, slot: ir.Value) -> ir.Value:
+    return builder.load_atomic(builder.gep(board, [slot]), "seq_cst", 8)
+
+
+@primitive(types.int64)
+def _add(builder: ir.IRBuilder, board: ir.Value, slot: ir.Value, amount: ir.Value) -> ir.Value:
+    return builder.atomic_rmw("add", builder.gep(board, [slot]), amount, "seq_cst")
+
+
+@primitive(types.boolean)
+def _replace(builder: ir.IRBuilder, board: ir.Value, slot: ir.Value, old: ir.Value, new: ir.Value) -> ir.Value:
+    return builder.extract_value(builder.cmpxchg(builder.gep(board, [slot]), old, new, "seq_cst"), 1)
+
+
+@primitive(types.void)
+def _run(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(kernel, signature.as_pointer()), arguments)
+
+
+@primitive(types.void)
+def _give_way(builder: ir.IRBuilder, _: ir.Value) -> None:
+    call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+
+
+@inline
+def _work(board: Words, scratch: Doubles, end: int, direction: int) -> bool:
+    """Runs tasks until none is left, and says if there were any. The posting can't change while one is claimed."""
+    worked = False
+    while True:
+        unclaimed = _peek(board, UNCLAIMED)
+        if not unclaimed:
+            return worked
+        if _replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
+            task = _add(board, end, direction)
+            _run(board[KERNEL], board[ARGUMENTS], task, task + 1, scratch)
+            _add(board, UNFINISHED, -1)
+            worked = True
+
+
+def lead() -> Callable[..., None]:
+    def kernel(_: int, scratch: Doubles, board: Words, address: int, arguments: int, tasks: int) -> None:
+        board[KERNEL], board[ARGUMENTS] = address, arguments
+        board[FRONT], board[BACK], board[UNFINISHED] = 0, tasks - 1, tasks
+        _add(board, UNCLAIMED, tasks)
+        _work(board, scratch, FRONT, 1)
+        while True:
+            if not _peek(board, UNFINISHED):
+                return
+            _give_way(0)
+
+    return kernel
+
+
+def assist() -> Callable[..., None]:
+    def kernel(_: int, scratch: Doubles, board: Words) -> None:
+        idle = 0
+        while idle < PATIENCE:
+            idle = 0 if _work(board, scratch, BACK, -1) else idle + 1
+            _give_way(0)
+
+    return kernel
