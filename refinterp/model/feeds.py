@@ -14,7 +14,7 @@ from refinterp.model.convert import converted, structured
 from refinterp.model.disk import PathLike
 from refinterp.model.dtypes import type_name
 from refinterp.model.files import read_tensors
-from refinterp.model.generate import generate
+from refinterp.model.generation import generate
 from refinterp.model.graph import Model, element_type
 from refinterp.model.tensors import Shape, declared_shape, read_only, shape_text
 from refinterp.model.values import Data, Tensor

@@ -103,5 +103,8 @@ def shape_text(shape: DeclaredShape) -> str:
 
 
 def read_only(array: Tensor) -> Tensor:
+    """Its base too, so that a cache may rely on the data never changing. The caller must own both."""
+    if isinstance(array.base, np.ndarray):
+        array.base.flags.writeable = False
     array.flags.writeable = False
     return array

@@ -1,0 +1,227 @@
+"""Sizes for dynamic dimensions: small, yet large enough for the model, and consistent with each other."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from refinterp.model.dtypes import is_integer
+from refinterp.model.generation.survey import Survey, Use, attribute, innermost
+from refinterp.model.graph import Model, element_type
+from refinterp.model.tensors import DeclaredShape, Shape, declared_shape
+
+BATCH, SEQUENCE, PAST, IMAGE = 1, 16, 4, 32
+
+RECURRENT = ("RNN", "GRU", "LSTM")
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+"""With the slot of the weights."""
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_USUAL_IMAGES = (224, 28, 32, 64, 96, 128, 227, 256, 299, 384)
+_LONGEST_STRIDE = 4096
+_LONGEST_IMAGE_STRIDE = 128
+
+
+def choose_shapes(survey: Survey, known: Mapping[str, Shape]) -> dict[str, Shape]:
+    """A shape for the tensors of every input. Dimensions with one name get one size."""
+    declared = {name: _declared(survey, name) for name in survey.model.inputs}
+    symbols: dict[str, int] = {}
+    for name in declared.keys() & known.keys():
+        symbols |= {dim: n for dim, n in zip(declared[name], known[name], strict=False) if isinstance(dim, str) and dim}
+    # Higher ranks go first, because only they show that a name stands for the batch.
+    open_inputs = sorted((name for name in declared if name not in known), key=lambda name: -len(declared[name]))
+    needs = {name: _needs(survey, name, declared[name]) for name in open_inputs}
+    for name in open_inputs:
+        for axis, size in needs[name].items():
+            if isinstance(dim := declared[name][axis], str) and dim:
+                symbols.setdefault(dim, size)
+    shapes = {name: known[name] for name in declared if name in known}
+    for name in open_inputs:
+        sizes = []
+        for axis, dim in enumerate(declared[name]):
+            if isinstance(dim, str):
+                size = needs[name].get(axis) or _by_habit(name, axis, declared, shapes)
+                dim = _bind(dim, size, symbols)
+            sizes.append(dim)
+        shapes[name] = tuple(sizes)
+    masks = [name for name in open_inputs if _is_decoder_mask(name) and declared[name][1:]]
+    if past := past_length(survey, shapes):
+        total = past + _new_tokens(survey.model, shapes)
+        shapes |= {name: (*shapes[name][:-1], total) for name in masks if isinstance(declared[name][-1], str)}
+    return shapes
+
+
+def _declared(survey: Survey, name: str) -> DeclaredShape:
+    """An input that declares no rank gets that of the weights that it meets."""
+    shape = declared_shape(innermost(survey.model.inputs[name]))
+    if shape is not None:
+        return shape
+    for node, slot, whole in survey.uses(name):
+        if whole and slot == 0 and node.op_type in _CONVOLUTIONS:
+            return ("",) * (len(_operand(survey, Use(node, slot, whole), _CONVOLUTIONS[node.op_type])) or 4)
+        if whole and slot == 0 and node.op_type in _POOLS:
+            return ("",) * (2 + len(attribute(node, "kernel_shape", ())))
+        if whole and slot == 0 and node.op_type in RECURRENT:
+            return ("",) * 3
+    return ("", "")
+
+
+def _bind(dim: str, size: int, symbols: dict[str, int]) -> int:
+    """The size of a named dimension. Exporters also write sums of products, such as `2*frames + 1`."""
+    if not dim or dim == "?":
+        return size
+    if dim in symbols or not re.fullmatch(r"\w+( ?[+*] ?\w+)+", dim):
+        return symbols.setdefault(dim, size)
+    terms = [[factor.strip() for factor in term.split("*")] for term in dim.split("+")]
+    return sum(math.prod(int(f) if f.isdecimal() else symbols.setdefault(f, size) for f in term) for term in terms)
+
+
+def _by_habit(name: str, axis: int, declared: Mapping[str, DeclaredShape], shapes: Mapping[str, Shape]) -> int:
+    """A size from the dimension's name and place, when no operator needs a certain one."""
+    label, rank = str(declared[name][axis]).lower(), len(declared[name])
+    batches = [shapes[other][0] for other in shapes if declared[other][1:] and isinstance(declared[other][0], str)]
+    is_first = axis == 0 and (rank > 1 or bool(batches)) and not re.search("seq|len|time|token|frame", label)
+    if "batch" in label or is_first:
+        return next(iter(batches), BATCH) if is_first and "batch" not in label else BATCH
+    if _is_cache(name):
+        return PAST
+    if "channel" in label:
+        return 3
+    if any("use_cache" in other for other in declared):  # such a decoder takes one token at a time with its cache
+        return 1 if "encoder" not in name else PAST
+    peers = (shape[axis] for other, shape in shapes.items() if len(shape) == rank and declared[other] == declared[name])
+    return next(peers, SEQUENCE)
+
+
+def _is_cache(name: str) -> bool:
+    return bool(re.search("past|cache", name.lower())) and not re.search("use_cache|position|len", name.lower())
+
+
+def _is_decoder_mask(name: str) -> bool:
+    return "mask" in name.lower() and "encoder" not in name.lower()
+
+
+def past_length(survey: Survey, shapes: Mapping[str, Shape]) -> int:
+    """How many tokens a decoder's key-value cache holds, or 0 without one."""
+    caches = (name for name in shapes if _is_cache(name) and "encoder" not in name and len(shapes[name]) >= 3)
+    for name in caches:
+        dynamic = survey.dynamic_sizes(name, shapes[name])
+        return dynamic[-1] if len(dynamic) > 1 else shapes[name][-2]
+    return 0
+
+
+def _new_tokens(model: Model, shapes: Mapping[str, Shape]) -> int:
+    for name, type_ in model.inputs.items():
+        dtype = element_type(type_)
+        holds_tokens = "embed" in name or (dtype is not None and is_integer(dtype) and "mask" not in name.lower())
+        if holds_tokens and len(shapes[name]) > 1:
+            return shapes[name][1]
+    return 1
+
+
+def _needs(survey: Survey, name: str, declared: DeclaredShape) -> dict[int, int]:
+    """The sizes, by axis, that the operators reading an input call for."""
+    rank = len(declared)
+    needs = dict.fromkeys(_spatial_axes(survey, name, declared), 0)
+    if needs:
+        needs = dict.fromkeys(needs, _spatial_size(survey, name, declared, list(needs)))
+    if any(isinstance(dim, str) for dim in declared):
+        for use in survey.uses(name):
+            found = _needed_by(survey, use, rank) if use.whole else {}
+            needs |= {axis % rank: n for axis, n in found.items() if isinstance(n, int) and -rank <= axis < rank}
+    return needs
+
+
+def _operand(survey: Survey, use: Use, slot: int) -> DeclaredShape:
+    return survey.shape(use.node.inputs[slot]) if slot < len(use.node.inputs) else ()
+
+
+def _needed_by(survey: Survey, use: Use, rank: int) -> Mapping[int, int | str | None]:
+    def size(slot: int, axis: int) -> int | None:
+        return survey.size(use.node.inputs[slot], axis) if slot < len(use.node.inputs) else None
+
+    match use.node.op_type, use.slot:
+        case op_type, 0 if op_type in _CONVOLUTIONS:
+            channels = size(_CONVOLUTIONS[op_type], 1)
+            return {1: channels and channels * use.attribute("group", 1)}
+        case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization", 0:
+            return {1: size(1, 0)}
+        case "MatMul" | "MatMulInteger", 0:
+            return {-1: size(1, -2) or size(1, 0)}
+        case "MatMul" | "MatMulInteger", 1:
+            return {-min(rank, 2): size(0, -1) or SEQUENCE}
+        case "Gemm", 0:
+            return {1 - use.attribute("transA", 0): size(1, use.attribute("transB", 0)) or SEQUENCE}
+        case "Gemm", 1:
+            return {use.attribute("transB", 0): size(0, 1 - use.attribute("transA", 0)) or SEQUENCE}
+        case op_type, slot if op_type in RECURRENT:
+            batch = 1 - use.attribute("layout", 0)
+            state = {batch: BATCH, 1 - batch: size(1, 0), 2: size(2, 2)}
+            sequence = {batch: BATCH, 1 - batch: SEQUENCE, 2: size(1, 2)}
+            return {0: sequence, 4: {0: size(0, batch) or BATCH}, 5: state, 6: state}.get(slot, {})
+        case "Add" | "Sub" | "Mul" | "Div" | "PRelu" | "LayerNormalization" | "RMSNormalization", 0 | 1:
+            other = _operand(survey, use, 1 - use.slot)
+            return {axis - len(other): dim for axis, dim in enumerate(other) if dim != 1}
+    return {}
+
+
+def _spatial_axes(survey: Survey, name: str, declared: DeclaredShape) -> list[int]:
+    """The dynamic axes of an image or a signal, in either layout."""
+    dtype = element_type(survey.model.inputs[name])
+    if _is_cache(name) or "mask" in name.lower() or dtype is None or (is_integer(dtype) and dtype.itemsize > 2):
+        return []
+    axes = [axis for axis, dim in enumerate(declared) if axis and isinstance(dim, str)]
+    axes = [axis for axis in axes if not re.search("batch|channel", str(declared[axis]).lower())]
+    return axes if axes and _window(survey.model, name) != (1, 1) else []
+
+
+def _spatial_size(survey: Survey, name: str, declared: DeclaredShape, axes: list[int]) -> int:
+    """A multiple of the total stride, so that skip connections line up, that leaves the last window two places."""
+    stride, window = _window(survey.model, name)
+    stride = min(stride, _LONGEST_IMAGE_STRIDE if len(axes) > 1 else _LONGEST_STRIDE)
+    least = max(window + stride, IMAGE if len(declared) == 4 and len(axes) > 1 else SEQUENCE)
+    size = -(-least // stride) * stride
+    if len(declared) != 4 or not any(node.op_type in ("Gemm", "MatMul") for node in survey.model.nodes):
+        return size
+
+    def fits(side: int) -> bool:
+        needs = {axis: n for use in survey.uses(name) if use.whole for axis, n in _needed_by(survey, use, 4).items()}
+        sizes = [needs.get(axis) or (side if axis in axes else BATCH) for axis in range(4)]
+        shape = tuple(dim if isinstance(dim, int) else int(n) for dim, n in zip(declared, sizes, strict=True))
+        return _products_fit(survey.with_shapes({name: shape}))
+
+    # A classifier that flattens its last feature map works at one size only, whatever its input declares.
+    return next(filter(fits, (size, *_USUAL_IMAGES)), size)
+
+
+def _products_fit(survey: Survey) -> bool:
+    for node in survey.model.nodes:
+        if node.op_type in ("Gemm", "MatMul") and len(node.inputs) > 1 and node.inputs[1] in survey.model.weights:
+            for axis, needed in _needed_by(survey, Use(node, 0, True), 2).items():
+                if survey.size(node.inputs[0], axis) not in (None, needed):
+                    return False
+    return True
+
+
+def _window(model: Model, name: str) -> tuple[int, int]:
+    """The largest total stride after an input, and the least extent that leaves every window one place."""
+    reach = {name: (1, 1)}
+    for node in model.nodes:
+        before = [reach[read] for read in node.reads if read in reach]
+        if not before or node.op_type == "Shape":
+            continue
+        stride, extent = map(max, zip(*before, strict=True))
+        step = max([1, *attribute(node, "strides", ())])
+        if node.op_type in _CONVOLUTIONS or node.op_type in _POOLS:
+            weights = [model.weights[read].shape[2:] for read in node.reads if read in model.weights]
+            kernel = max([1, *(attribute(node, "kernel_shape") or max(weights, key=len, default=()))])
+            span = (kernel - 1) * max([1, *attribute(node, "dilations", ())])
+            padding = 2 * max([0, *attribute(node, "pads", ())])
+            if not attribute(node, "auto_pad", b"").startswith(b"SAME"):
+                extent += max(span - padding, 0) * stride
+            stride *= step
+        elif node.op_type == "ConvTranspose":
+            stride = max(stride // step, 1)
+        elif node.op_type in ("Resize", "Upsample"):
+            stride = max(stride // 2, 1)  # the usual factor
+        reach |= dict.fromkeys(node.writes, (stride, extent))
+    strides, extents = zip(*reach.values(), strict=True)
+    return max(strides), max(extents)
