@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from refinterp.model.dtypes import is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Edge, Rule, Step, basic_arithmetic, discrete
 from refinterp.oracle.ops.bounds import approximated, selection
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
-from refinterp.oracle.ops.integers import like, numeric_operator
+from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import operator
 
 
@@ -45,10 +44,8 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 
 @numeric_operator("Shrink", versions=(9,), allowance=replace(basic_arithmetic, edge=Edge.JUMP))
 def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
-    if not is_float(x.dtype) and bias.is_integer():
-        shift = like(np.asarray(bias), x)
-        return np.where(x < -lambd, k.add(x, shift), np.where(x > lambd, k.sub(x, shift), 0))
-    return like(np.where(x < -lambd, k.add(x, bias), np.where(x > lambd, k.sub(x, bias), 0.0)), x)
+    shift = operand_for(x, bias)
+    return like(np.where(x < -lambd, k.add(x, shift), np.where(x > lambd, k.sub(x, shift), 0)), x)
 
 
 def _exp_minus_one(step: Step) -> Tensor:
@@ -134,12 +131,30 @@ def mish(x: Tensor) -> Tensor:
     return _through_gate(x, k.tanh(softplus(x)))
 
 
+_ROOT_HALF = math.sqrt(0.5)
+_ROOT_HALF_HEAD, _ROOT_HALF_REST = 0.7071067690849304, 1.2101617104478969e-08
+"""The nearest float32, and what it leaves."""
+
+
+def _normal_tail(x: Tensor) -> Tensor:
+    """erfc(x / √2), which would magnify the rounding of its argument x² times. Products of float32s recover that."""
+    z, head = k.mul(x, _ROOT_HALF), x.astype(np.float32).astype(np.float64)
+    lost = (head * _ROOT_HALF_HEAD - z) + head * _ROOT_HALF_REST + (x - head) * _ROOT_HALF
+    return k.sub(k.erfc(z), lost * (2 / math.sqrt(math.pi)) * k.exp(-z * z))
+
+
+def _normal_probability(x: Tensor) -> Tensor:
+    """1 + erf cancels in the lower tail, until the result underflows."""
+    probability, tail = k.affine(k.erf(k.mul(x, _ROOT_HALF)), 0.5, 0.5), (x < -1) & (x > -40)
+    probability[tail] = k.mul(_normal_tail(-x[tail]), 0.5)
+    return probability
+
+
 @operator("Gelu", versions=(20,), allowance=_gated(8))
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
-    """1 + erf(z) is erfc(-z), and 1 + tanh(z) is 2·sigmoid(2z). Neither of these cancels."""
     if approximate == "none":
-        return _through_gate(x, k.mul(k.erfc(k.mul(x, -math.sqrt(0.5))), 0.5))
-    if approximate == "tanh":
+        return _through_gate(x, _normal_probability(x))
+    if approximate == "tanh":  # (1 + tanh z) / 2 is sigmoid(2z), which doesn't cancel
         slope = 2 * math.sqrt(2 / math.pi)
         return _through_gate(x, k.sigmoid(k.mul(x, k.affine(k.mul(x, x), 0.044715 * slope, slope))))
     raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")

@@ -65,11 +65,7 @@ def _through_logarithm(step: Step) -> Tensor:
 @numeric_operator("Pow", versions=(1, 7, 12, 13, 15), allowance=approximated(_through_logarithm))
 def power(x: Tensor, y: Tensor, **legacy: int) -> Tensor:
     x, y = aligned(x, y, **legacy)
-    if not is_float(x.dtype):
-        return _integer_power(x, y)
-    if y.size == 1 and y.ndim <= x.ndim and y.item() in (2, 3):  # norms and Gelu; far quicker than the general case
-        return reduce(k.mul, [x] * int(y.item()))
-    return k.power(x, y)
+    return k.power(x, y) if is_float(x.dtype) else _integer_power(x, y)
 
 
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:

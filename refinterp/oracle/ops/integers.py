@@ -13,9 +13,15 @@ from refinterp.oracle.registry import F, operator
 
 
 def to_integer(x: Tensor, dtype: np.dtype) -> Tensor:
-    """Truncate. What doesn't fit wraps around, or becomes 0 beyond 64 bits, the same on every machine."""
-    carrier = np.dtype(np.uint64 if dtype == np.uint64 else np.int64)
-    return np.where(fits(x, carrier), x, 0).astype(carrier).astype(dtype)
+    """Truncate. What doesn't fit becomes 0, where NumPy's answer would depend on the machine."""
+    return np.where(fits(x, dtype), np.trunc(x), 0).astype(dtype)
+
+
+def operand_for(x: Tensor, attribute: float) -> Tensor | float:
+    """A float attribute as an operand beside `x`. A whole number lets integers stay exact."""
+    if is_float(x.dtype) or not attribute.is_integer():
+        return attribute
+    return np.asarray(int(attribute) % 2**64, np.uint64).astype(x.dtype)
 
 
 def fits(x: Tensor, dtype: np.dtype) -> Tensor:
@@ -25,8 +31,8 @@ def fits(x: Tensor, dtype: np.dtype) -> Tensor:
 
 
 def like(real: Tensor, x: Tensor) -> Tensor:
-    """A result that was computed in floats, truncated if the operand `x` holds integers."""
-    return real if is_float(x.dtype) else to_integer(real, x.dtype)
+    """A result that may have been computed in floats, truncated if the operand `x` holds integers."""
+    return real if is_float(x.dtype) or not is_float(real.dtype) else to_integer(real, x.dtype)
 
 
 def divide_truncating(a: Tensor, b: Tensor) -> Tensor:

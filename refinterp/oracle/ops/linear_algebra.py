@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import is_float
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Rule, Step, by_sensitivity, sum_of_terms
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
-from refinterp.oracle.ops.integers import like, numeric_operator
+from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import Stored, operator
 
 
@@ -36,10 +35,7 @@ def matmul(a: Stored, b: Stored, *, absolute: bool = False) -> Tensor:
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
-    """Integers stay exact under a whole factor."""
-    if factor == 1:
-        return x
-    return k.mul(x, like(np.asarray(factor), x) if factor.is_integer() else factor)
+    return x if factor == 1 else k.mul(x, operand_for(x, factor))
 
 
 def _gemm_terms(step: Step) -> int:
@@ -66,7 +62,7 @@ def gemm(
         require_fit(c, y.shape)
         if beta != 0:
             y = k.add(y, np.abs(_scaled(c, beta)) if absolute else _scaled(c, beta))
-    return like(y, a) if is_float(y.dtype) else y
+    return like(y, a)
 
 
 @numeric_operator("Gemm", versions=(1, 6, 7, 9, 11, 13), allowance=_products(_gemm_terms))
