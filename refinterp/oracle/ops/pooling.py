@@ -27,8 +27,8 @@ LATE_WINDOW = Reading(
 OVERHANG = Reading(
     "AveragePool",
     "With `count_include_pad`, does the divisor count what `ceil_mode` adds beyond the pads?",
-    default="only the input and its pads count",
-    alternative="the divisor is always the kernel's size",
+    default="the divisor is always the kernel's size, as in ONNX's own test",
+    alternative="only the input and its pads count",
 )
 UNPOOLED_INDICES = Reading(
     "MaxUnpool",
@@ -88,7 +88,7 @@ def _average_pool_bound(step: Step) -> Bounds:
 def average_pool(x: Tensor, *, ctx: Context, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     window = _window(x, ctx, geometry, drops_late=ctx.version >= 22)
     divisor, size = _counts(window, x.shape[2:], with_pads=bool(count_include_pad)), math.prod(window.kernel)
-    whole = count_include_pad and (divisor != size).any() and ctx.takes(OVERHANG)
+    whole = count_include_pad and (divisor != size).any() and not ctx.takes(OVERHANG)
     return k.div(k.pool("sum", x, window), size if whole else divisor)
 
 

@@ -53,7 +53,7 @@ def _open_if_infinite(limit: Tensor, top: Tensor) -> Tensor:
     return np.where(top == np.inf, np.inf, limit) if (top == np.inf).any() else limit
 
 
-def _softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
+def softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
     """Subtracting the maximum and reducing exp's argument each cost u times the distance from that maximum."""
     own, top = precision(dtype), k.reduce("max", x, axis)
     distance = k.minimum(k.sub(top, x), _UNDERFLOW)
@@ -76,11 +76,14 @@ def _hardmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
 
 
 def log_softmax_along(x: Tensor, axis: int) -> Tensor:
+    """The maximum's own term is 1. Keeping it out of the sum saves the digits of a result near zero."""
     shifted = k.sub(x, k.reduce("max", x, axis))
-    return k.sub(shifted, k.log(k.reduce("sum", k.exp(shifted), axis)))
+    is_top = shifted == 0
+    others = k.reduce("sum", np.where(is_top, 0.0, k.exp(shifted)), axis)
+    return k.sub(shifted, k.log1p(k.add(others, is_top.sum(axis, keepdims=True) - 1)))
 
 
-@operator("Softmax", versions=(1, 11, 13), allowance=_rule("softmax", _softmax_limit))
+@operator("Softmax", versions=(1, 11, 13), allowance=_rule("softmax", softmax_limit))
 def softmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
     return k.softmax(*_rows(x, axis, ctx.version)).reshape(x.shape)
 
