@@ -11,21 +11,40 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
+    from refinterp import backend
+    from refinterp.checking.api import check
+    from refinterp.checking.results import Finding, Report, Result
     from refinterp.errors import BadInput, RefinterpError, UnsupportedOperator
+    from refinterp.oracle.custom import register_operator
     from refinterp.oracle.interpreter import Interpreter
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "Interpreter", "RefinterpError", "UnsupportedOperator"]
+__all__ = [
+    "BadInput",
+    "Finding",
+    "Interpreter",
+    "RefinterpError",
+    "Report",
+    "Result",
+    "UnsupportedOperator",
+    "backend",
+    "check",
+    "register_operator",
+]
 
 _HOMES = {
-    "BadInput": "errors",
-    "Interpreter": "oracle.interpreter",
-    "RefinterpError": "errors",
-    "UnsupportedOperator": "errors",
+    "checking.api": ("check",),
+    "checking.results": ("Finding", "Report", "Result"),
+    "errors": ("BadInput", "RefinterpError", "UnsupportedOperator"),
+    "oracle.custom": ("register_operator",),
+    "oracle.interpreter": ("Interpreter",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'refinterp' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"refinterp.{_HOMES[name]}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"refinterp.{home}"), name)
+    return importlib.import_module(f"refinterp.{name}")

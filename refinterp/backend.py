@@ -4,6 +4,7 @@ The keyword arguments `precision` and `seed` reach the `Interpreter`. Others are
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class PreparedModel(BackendRep):
 
     def run(self, inputs: Inputs, **_: Any) -> tuple[Data, ...]:
         """The outputs in the graph's order. They can be indexed by name too."""
-        results = self._interpreter._run_typed(inputs)
+        results = self._interpreter.run_typed(inputs)
         values = [map_tensors(np.array, narrow(results[name])) for name in self._outputs]
         return namedtupledict("Outputs", self._outputs)(*values)
 
@@ -38,6 +39,7 @@ def _device_name(device: str) -> str:
     return device.lower().removesuffix(":0")
 
 
+@cache
 def supports_device(device: str) -> bool:
     try:
         kernels.open_device(_device_name(device))

@@ -41,7 +41,7 @@ class Finding:
     kind: Kind
     nodes: tuple[str, ...]
     """One node or layer, or the group that shows an optimiser's fault."""
-    message: str
+    message: str = ""
     """What happened, in one line."""
     operator: str = ""
     attributes: str = ""

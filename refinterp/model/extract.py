@@ -67,7 +67,7 @@ def _output_info(model: Model, name: str) -> onnx.ValueInfoProto:
 
 def _type_of(model: Model, name: str, data: Data) -> onnx.TypeProto:
     declared = model.types.get(name)
-    if declared is not None and not declared.HasField("tensor_type"):
+    if declared is not None and (name in model.inputs or not declared.HasField("tensor_type")):
         return declared
     if isinstance(data, list):
         return helper.make_sequence_type_proto(tensor_type(typed(data).dtype, None))

@@ -29,6 +29,24 @@ def tensors_in(data: Data) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def leaves(data: Data) -> list[Tensor]:
+    """Every number or string in the data, as tensors. A map gives its values in the order of its keys."""
+    if isinstance(data, list):
+        return [leaf for item in data for leaf in leaves(item)]
+    if isinstance(data, dict):
+        return [np.array([data[key] for key in sorted(data)])]
+    return list(tensors_in(data))
+
+
+def outline(data: Data) -> str:
+    """The structure and the shapes, which two values must share before their elements can be compared."""
+    if isinstance(data, list):
+        return f"a sequence ({', '.join(map(outline, data))})"
+    if isinstance(data, dict):
+        return f"a map with the keys {sorted(data)}"
+    return "an empty optional" if data is None else f"shape {list(data.shape)}"
+
+
 def map_tensors(function: Callable[[Tensor], Tensor], data: Data) -> Data:
     if isinstance(data, np.ndarray):
         return function(data)

@@ -95,6 +95,13 @@ class Rule:
         return self if self.select is None else self.select(step).of(step)
 
 
+def bounds_of(rule: Rule, step: Step) -> list[Bound]:
+    """A bound for every output. With no closed form they are zero, and the samples' spread is the allowance."""
+    given = () if rule.bound is None else rule.bound(step)
+    listed = [given] if isinstance(given, Bound) else list(given)
+    return (listed + [Bound()] * len(step.outputs))[: len(step.outputs)]
+
+
 def either(kind: str, select: Callable[[Step], Rule]) -> Rule:
     """A rule that depends on attributes or inputs."""
     return Rule(kind, select=select)

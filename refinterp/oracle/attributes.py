@@ -44,7 +44,7 @@ def attributes_of(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> di
     declared = schema.attributes
     for name in found.keys() - declared.keys():
         raise ValueError(f"{schema.name}-{schema.since_version} has no attribute {name!r}")
-    for name in declared.keys() - found.keys():
+    for name in declared.keys() - found.keys() - _WITHOUT_MEANING:
         if declared[name].required:
             raise ValueError(f"the attribute {name!r} is required")
         if declared[name].default_value.type != AttributeProto.UNDEFINED:

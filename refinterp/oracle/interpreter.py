@@ -10,6 +10,7 @@ from refinterp.model.load import ModelSource, load_model
 from refinterp.model.values import Data, Tensor, map_tensors, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.context import Evaluation, PrecisionMode, Scope
+from refinterp.oracle.placement import Accelerator, Placement
 from refinterp.oracle.plan import Linker, Plan
 
 
@@ -30,15 +31,22 @@ class Interpreter:
         self._plan = Plan(model.nodes, model.outputs, Linker.of(model), model.weights)
         self._weights = {name: typed(array) for name, array in model.weights.items()}
         self._precision, self._seed = precision, seed
+        self._placement = Placement(self._kernels) if isinstance(self._kernels, Accelerator) else None
+
+    @property
+    def host_operators(self) -> tuple[str, ...]:
+        """With device="cuda", the operator types that have launched no kernel so far."""
+        return self._placement.host_operators if self._placement else ()
 
     def run(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> dict[str, Data]:
         """The outputs by name, floats as float64. Feeds are given by name, in order, or as one array."""
-        return {name: map_tensors(_own, widen(value.data)) for name, value in self._run_typed(feeds).items()}
+        return {name: map_tensors(_own, widen(value.data)) for name, value in self.run_typed(feeds).items()}
 
-    def _run_typed(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> Scope:
+    def run_typed(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> Scope:
+        """Internal: the outputs as the oracle carries them, with their declared types."""
         scope = self._weights | scope_of(self._model, fit_feeds(self._model, feeds).values)
         with kernels.using(self._kernels):
-            results = self._plan.run(scope, Evaluation(self._precision, self._seed))
+            results = self._plan.run(scope, Evaluation(self._precision, self._seed, perform=self._placement))
         return dict(zip(self._model.outputs, results, strict=True))
 
 

@@ -7,6 +7,7 @@ import onnx
 
 import refinterp.oracle.ops  # noqa: F401  (registers the operators)
 from refinterp.errors import UnsupportedOperator
+from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.functions import function_body
 from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
 from refinterp.model.tensors import sparse_to_array, to_array
@@ -71,66 +72,28 @@ class Plan:
         self.outputs = outputs
         self.linker = linker
         self.calls = [linker.bind(node) for node in nodes]
-        last_use = {name: node for node in nodes for name in (*node.reads, *node.writes)}
-        self.frees: dict[Node, list[str]] = {node: [] for node in nodes}
-        for name in last_use.keys() - set(outputs):
-            self.frees[last_use[name]].append(name)
-        self.shape_arithmetic = _shape_arithmetic(nodes, set(constants))
+        self._last_uses = last_uses(nodes, keep=outputs)
+        self._shape_arithmetic = shape_arithmetic(nodes, constants)
 
     def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """Consumes `scope`: each tensor leaves it after its last use."""
         for call in self.calls:
             node = call.node
             inputs = [scope[name] if name else None for name in node.inputs]
-            if node in self.shape_arithmetic:
+            if node in self._shape_arithmetic:
                 results = rounded(call.run(inputs, scope, evaluation))
             else:
                 results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
                 if evaluation.precision == "declared":
                     results = rounded(results)
-            self.store(node, results, scope)
+            scope.update((name, value) for name, value in zip(node.outputs, results, strict=False) if name)
+            for name in self._last_uses[node]:
+                del scope[name]
         return [scope[name] for name in self.outputs]
-
-    def store(self, node: Node, results: Sequence[Typed], scope: Scope) -> None:
-        scope.update((name, value) for name, value in zip(node.outputs, results, strict=False) if name)
-        for name in self.frees[node]:
-            del scope[name]
 
 
 def rounded(results: Sequence[Typed]) -> list[Typed]:
     return [Typed(narrow(value), value.dtype) for value in results]
-
-
-_SHAPE_INPUTS = {
-    "Reshape": (1,), "Expand": (1,), "Tile": (1,), "ConstantOfShape": (0,), "Resize": (2, 3), "Upsample": (1,),
-    "Slice": (1, 2, 3, 4), "Pad": (1,), "Split": (1,), "Range": (0, 1, 2), "TopK": (1,), "Loop": (0,),
-}  # fmt: skip
-_ROUNDS_TO_INTEGER = {"Floor", "Ceil", "Round", "Cast"}
-
-
-def _shape_arithmetic(nodes: Sequence[Node], constants: set[str]) -> set[Node]:
-    """The nodes that compute sizes from shapes and constants alone. They follow the declared type.
-
-    Exporters write `floor(size * 0.7)` in float32, and float64 can land on the other side of an integer.
-    """
-    fixed, from_shapes = constants | {""}, set[str]()
-    for node in nodes:
-        if node.op_type in ("Shape", "Size"):
-            from_shapes.update(node.writes)
-        elif all(name in fixed or name in from_shapes for name in node.reads) and "Random" not in node.op_type:
-            (from_shapes if from_shapes.intersection(node.reads) else fixed).update(node.writes)
-    needed: set[str] = set()
-    found = set()
-    for node in reversed(nodes):
-        if node.op_type in ("Shape", "Size"):
-            continue
-        sizes = node.op_type in _ROUNDS_TO_INTEGER and from_shapes.issuperset(node.writes)
-        if sizes or needed.intersection(node.writes):
-            found.add(node)
-            needed.update(name for name in node.reads if name in from_shapes or name in fixed)
-        shapes = (node.inputs[i] for i in _SHAPE_INPUTS.get(node.op_type, ()) if i < len(node.inputs))
-        needed.update(name for name in shapes if name in from_shapes or name in fixed)
-    return found
 
 
 class Body(Plan):

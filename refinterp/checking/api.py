@@ -1,0 +1,121 @@
+"""Checking one model on several targets."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from refinterp.checking import recorded
+from refinterp.checking.findings import conclude
+from refinterp.checking.results import Report, Result
+from refinterp.checking.settings import Settings
+from refinterp.checking.steps import examine
+from refinterp.checking.survey import survey
+from refinterp.errors import BadInput
+from refinterp.model.feeds import Feeds, FeedSource, resolve_feeds
+from refinterp.model.files import locate
+from refinterp.model.graph import Model, Node
+from refinterp.model.load import ModelSource, load_model
+from refinterp.oracle import kernels
+from refinterp.oracle.expectation import Oracle
+from refinterp.targets import open_target, validate_target
+from refinterp.targets.interface import Target, TargetUnavailable
+
+DEFAULT_TARGET = "onnxruntime"
+
+
+def check(
+    model_or_path: ModelSource,
+    targets: Sequence[str] | str = (),
+    inputs: FeedSource = None,
+    *,
+    seed: int = 0,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    repeat: int = Settings.repeat,
+    device: str = "cpu",
+    options: Mapping[str, str] | None = None,
+    python: str | None = None,
+    timeout: float | None = None,
+    repro: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Judge each target on the model, by default onnxruntime. The keywords are the flags of `refinterp check`.
+
+    `inputs` is a mapping of arrays, one array, or a file. Inputs that are not given are generated from `seed`.
+    Raises `BadInput` if the model, the inputs or an argument can't be used.
+    """
+    settings = Settings(
+        seed=seed,
+        shapes={name: tuple(shape) for name, shape in (shapes or {}).items()},
+        repeat=repeat,
+        device=device,
+        options={key: str(value) for key, value in (options or {}).items()},
+        python=python,
+        timeout=timeout,
+        repro=None if repro is None else Path(repro),
+    )
+    return Report(
+        tuple(check_source(model_or_path, [targets] if isinstance(targets, str) else targets, inputs, settings))
+    )
+
+
+def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource, settings: Settings) -> list[Result]:
+    """A folder's first data set supplies the inputs if none are given, and its stored outputs are then judged too."""
+    specs = list(targets) or [DEFAULT_TARGET]
+    for spec in specs:
+        if not spec.startswith(recorded.PREFIX):
+            validate_target(spec)
+    stored = None
+    if isinstance(source, str | os.PathLike):
+        source, data_sets = locate(source)
+        if inputs is None and data_sets and not settings.shapes:
+            inputs = stored = data_sets[0]
+    model = load_model(source)
+    subject = Subject(*resolve_feeds(model, inputs, seed=settings.seed, shapes=settings.shapes), settings)
+    results = [
+        _check_recording(model, Path(spec.removeprefix(recorded.PREFIX)), inputs, settings)
+        if spec.startswith(recorded.PREFIX)
+        else _check_framework(subject, spec)
+        for spec in specs
+    ]
+    if stored is not None and (stored.is_file() or any(stored.glob("output_*.pb"))):
+        results.append(_check_recording(model, stored, stored, settings))
+    return results
+
+
+class Subject:
+    """A model with its feeds, ready for any number of targets."""
+
+    def __init__(self, model: Model, feeds: Feeds, settings: Settings) -> None:
+        self.oracle = Oracle(model, kernels.open_device(settings.device))
+        self.feeds, self.settings = feeds, settings
+
+    @cached_property
+    def sizes(self) -> dict[Node, int]:
+        return survey(self.oracle, self.feeds.values)
+
+    def check(self, target: Target) -> Result:
+        found = examine(self.oracle, target, self.feeds.values, self.sizes, self.settings.repeat)
+        heading = Result(self.oracle.model.name, target.name, target.version, settings=dict(target.settings))
+        return conclude(heading, self.oracle, self.feeds, found, self.settings, target)
+
+
+def _check_framework(subject: Subject, spec: str) -> Result:
+    settings = subject.settings
+    try:
+        with open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout) as target:
+            return subject.check(target)
+    except TargetUnavailable as error:
+        name, _, version = spec.partition("@")
+        return Result(subject.oracle.model.name, name, version, error=str(error))
+
+
+def _check_recording(model: Model, path: Path, inputs: FeedSource, settings: Settings) -> Result:
+    """Generated inputs would not be the ones that were recorded, so they must be given, or be in the recording."""
+    recording = recorded.read_recording(model, path)
+    if inputs is None:
+        if missing := [name for name in model.inputs if name not in recording and not path.is_dir()]:
+            raise BadInput(f"{path} does not hold the input {missing[0]!r}; pass the inputs that it was recorded with")
+        inputs = {name: recording[name] for name in model.inputs if name in recording} or path
+    subject = Subject(*resolve_feeds(model, inputs), settings)
+    found = recorded.examine_recording(subject.oracle, subject.feeds.values, recording)
+    return conclude(Result(model.name, f"{recorded.PREFIX}{path}"), subject.oracle, subject.feeds, found, settings)

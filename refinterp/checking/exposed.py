@@ -1,0 +1,144 @@
+"""Step 1: run the model with every tensor exposed, and judge each node."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from refinterp import progress
+from refinterp.checking.judge import Judgement, judge
+from refinterp.checking.pieces import Piece, run_in_pieces
+from refinterp.checking.problem import Problem, describe_failure, problem_of
+from refinterp.checking.runner import Runner
+from refinterp.model.dtypes import is_float
+from refinterp.model.extract import boundary
+from refinterp.model.graph import Node
+from refinterp.model.limits import Limit
+from refinterp.model.values import Data, tensors_in
+from refinterp.targets.interface import Crashed, TargetFailure, Trace
+
+TRACE_BYTES = Limit("REFINTERP_TRACE_BYTES", 2**30)
+_MOST_APPEALS = 3
+"""After this many nodes of one operator stay wrong, its others get no second hearing."""
+
+
+@dataclass
+class Exposed:
+    values: dict[str, Data]
+    """The feeds, and a value in its declared type for every tensor that could be had."""
+    pieces: list[Piece] = field(default_factory=list)
+    judgements: dict[Node, Judgement] = field(default_factory=dict)
+    problems: dict[Node, Problem] = field(default_factory=dict)
+    excused: set[Node] = field(default_factory=set)
+    """Nodes that are right, but did not consume the very tensors that the target exposed."""
+    whole: bool = True
+    """The target ran the graph without having to be given it in pieces."""
+    notes: list[str] = field(default_factory=list)
+
+
+def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Exposed:
+    found = Exposed(dict(feeds))
+    for batch in _batches(runner.model.nodes, sizes):
+        progress.working(f"running {runner.target.name}")
+        for piece in _run(runner, batch, found):
+            found.pieces.append(piece)
+            for judgement in judge(runner.oracle, piece.trace, runner.results_of(piece.nodes)):
+                found.judgements[judgement.node] = judgement
+                if judgement.status != "right":
+                    found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
+    _excuse_extra_precision(runner, found)
+    for node in runner.model.nodes:
+        if node.writes and node not in found.judgements and node not in found.problems:
+            message = "it could not be run, because of the problems before it"
+            found.problems[node] = Problem("unchecked", runner.oracle, (node,), found.values, message=message)
+    return found
+
+
+def _batches(nodes: Sequence[Node], sizes: Mapping[Node, int]) -> Iterator[list[Node]]:
+    """Consecutive nodes whose tensors fit the budget. Nearly every model is one batch."""
+    budget, used, batch = TRACE_BYTES.value(), 0, list[Node]()
+    for node in nodes:
+        if batch and used + sizes.get(node, 0) > budget:
+            yield batch
+            used, batch = 0, []
+        batch.append(node)
+        used += sizes.get(node, 0)
+    if batch:
+        yield batch
+
+
+def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
+    if all(name in found.values or name in runner.model.weights for name in boundary(nodes)):
+        try:
+            piece = Piece(nodes, next(runner.exposed(nodes, found.values)))
+        except TargetFailure:
+            pass
+        else:
+            found.values.update(piece.trace)
+            return [piece]
+    pieces = run_in_pieces(runner, nodes, found.values)
+    found.whole = False
+    found.values.update(pieces.values)
+    for node, failure in pieces.failures.items():
+        problem = Problem("unsupported", runner.oracle, (node,), found.values, message=describe_failure(failure))
+        if isinstance(failure, Crashed):
+            problem = replace(problem, kind="crashed")
+        elif node in pieces.invented:
+            problem = replace(problem, kind="unchecked", message=f"the oracle can't run it, and {problem.message}")
+        found.problems[node] = problem
+    if pieces.invented:
+        found.notes.append("what follows a node that neither side can run was judged on stand-in values")
+    return pieces.ran
+
+
+def _excuse_extra_precision(runner: Runner, found: Exposed) -> None:
+    """A target may keep more precision between nodes than it exposes, or work a node out from earlier tensors.
+
+    Such a node looks wrong. It passes if it is right when it runs alone, on inputs that it has to use.
+    """
+    upheld = Counter[str]()
+    for node, problem in list(found.problems.items()):
+        if problem.kind != "wrong" or problem.judgement is None or problem.judgement.worst.mismatch is None:
+            continue
+        progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
+        may_be_excused = _reads_half_floats(runner, node, problem.trace) or (
+            upheld[node.op_type] < _MOST_APPEALS and _right_from_further_back(runner, node, problem.trace)
+        )
+        alone = _judge_alone(runner, node, problem.trace) if may_be_excused else None
+        if alone is not None and alone.status != "wrong":
+            found.judgements[node] = alone
+            found.excused.add(node)
+            found.problems[node] = problem_of(runner.oracle, problem.trace, alone)
+            if alone.status == "right":
+                del found.problems[node]
+        else:
+            upheld[node.op_type] += 1
+    if found.excused:
+        found.notes.append(
+            f"{len(found.excused)} node(s) were judged alone: the target keeps more precision than it exposes"
+        )
+
+
+def _reads_half_floats(runner: Runner, node: Node, trace: Trace) -> bool:
+    computed = [trace[name] for name in node.reads if name in runner.model.producers]
+    return any(is_float(tensor.dtype) and tensor.dtype.itemsize < 4 for tensor in tensors_in(computed))
+
+
+def _right_from_further_back(runner: Runner, node: Node, trace: Trace) -> bool:
+    """Whether the node is right as the end of a segment that starts up to two nodes earlier."""
+    producers, hidden, frontier = runner.model.producers, set[str](), [node]
+    for _ in range(2):
+        reads = {name for later in frontier for name in later.reads if name in producers}
+        frontier = [
+            producers[name] for name in reads if all(n in trace or n not in producers for n in producers[name].reads)
+        ]
+        hidden.update(name for earlier in frontier for name in earlier.writes)
+    shorter = {name: data for name, data in trace.items() if name not in hidden}
+    return bool(hidden) and judge(runner.oracle, shorter, runner.results_of([node]))[0].status == "right"
+
+
+def _judge_alone(runner: Runner, node: Node, trace: Trace) -> Judgement | None:
+    try:
+        alone = next(runner.exposed([node], trace))
+    except TargetFailure:
+        return None
+    return judge(runner.oracle, alone, runner.results_of([node]))[0]

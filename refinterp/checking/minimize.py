@@ -1,0 +1,120 @@
+"""The smallest model, with the smallest inputs, on which a fault still shows."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from refinterp import progress
+from refinterp.checking.case import Case, cut_out, shown_by
+from refinterp.checking.judge import judge
+from refinterp.checking.problem import Problem
+from refinterp.checking.runner import Runner
+from refinterp.checking.shrink import shrink
+from refinterp.model.graph import Node
+from refinterp.model.values import Tensor
+from refinterp.oracle.expectation import Oracle
+from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
+
+RUNS_OF_AN_UNSTEADY_CASE = 20
+_MOST_ATTEMPTS = 30
+_SMALL_ENOUGH = 64
+"""Elements. A tensor this small is easy to read, and may well be a shape or a list of axes."""
+
+
+def minimize(problem: Problem, target: Target) -> Case | None:
+    """None if the fault does not show again."""
+    attempts = _Attempts(problem, target)
+    case = attempts.smallest_graph()
+    if case is None:
+        return None
+    case = fixed if attempts.fails(fixed := case.with_tensors({})) else case
+    tried: set[tuple[tuple[int, ...], ...]] = set()
+    while len(tried) < _MOST_ATTEMPTS and not attempts.hung:
+        for changed in _smaller_inputs(case):
+            shapes = tuple(np.shape(changed.get(name, x)) for name, x in _arrays(case).items())
+            if shapes not in tried and attempts.is_valid(candidate := case.with_tensors(changed)):
+                tried.add(shapes)
+                if attempts.fails(candidate):
+                    case = candidate
+                    break
+        else:
+            break
+    return case
+
+
+class _Attempts:
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self._problem, self._target = problem, target
+        self.hung = False
+        """Each further attempt would cost a timeout."""
+
+    def smallest_graph(self) -> Case | None:
+        """The nodes alone, or else with as few others as it takes: some importers look at the rest of the graph."""
+        problem = self._problem
+        runner = Runner(problem.oracle, self._target)
+
+        def case_of(others: list[Node]) -> Case:
+            nodes = runner.with_constants([*problem.nodes, *others])
+            read = {name for node in nodes for name in node.reads}
+            ends = [name for name in runner.results_of(others) if name not in read]
+            return cut_out(runner.model, nodes, problem.trace, [*shown_by(problem), *ends])
+
+        if self.fails(case_of([])):
+            return case_of([])
+        fed = problem.trace.keys() | runner.model.weights.keys()
+        others = [n for n in runner.model.nodes if n not in problem.nodes and all(name in fed for name in n.reads)]
+        if not others or problem.kind == "nondeterministic" or not self.fails(case_of(others)):
+            return None
+        return case_of(shrink(others, lambda some: self.fails(case_of(some)), budget=_MOST_ATTEMPTS))
+
+    def is_valid(self, case: Case) -> bool:
+        oracle = Oracle(case.model, self._problem.oracle.device)
+        outcomes = list(oracle.expect(case.model.nodes, case.feeds, case.model.outputs, allowances=False))
+        sizes = [np.size(expected.value.data) for outcome in outcomes for expected in outcome.expected.values()]
+        return all(outcome.error is None for outcome in outcomes) and all(sizes)
+
+    def fails(self, case: Case) -> bool:
+        problem = self._problem
+        progress.working("making a reproducer")
+        oracle = Oracle(case.model, problem.oracle.device)
+        runs = Runner(oracle, self._target).runs(case.model.nodes, case.feeds, (), optimize=problem.as_shipped)
+        try:
+            for trace in itertools.islice(runs, RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1):
+                judgements = judge(oracle, trace, shown_by(problem)) if problem.judgement else []
+                if any(
+                    judgement.status == "wrong" and _is_alike(judgement.worst.malformed, problem)
+                    for judgement in judgements
+                ):
+                    return True
+        except TargetFailure as failure:
+            self.hung |= isinstance(failure, Hung)
+            return problem.judgement is None and (problem.kind == "crashed") == isinstance(failure, Crashed)
+        return False
+
+
+def _is_alike(malformed: str, problem: Problem) -> bool:
+    """A smaller case must not trade wrong values for a wrong shape, which may be another fault."""
+    return problem.judgement is not None and bool(malformed) == bool(problem.judgement.worst.malformed)
+
+
+def _arrays(case: Case) -> dict[str, Tensor]:
+    return {name: data for name, data in case.tensors.items() if isinstance(data, np.ndarray)}
+
+
+def _smaller_inputs(case: Case) -> Iterator[dict[str, Tensor]]:
+    """Shorten every axis of one length together, since they probably have to match. Then shorten single axes."""
+    arrays = _arrays(case)
+    large = {name: x for name, x in arrays.items() if x.size > _SMALL_ENOUGH}
+    for length in sorted({side for x in large.values() for side in x.shape if side > 1}, reverse=True):
+        for keep in dict.fromkeys((min(length // 2, 2), min(length // 2, 8), length // 2)):
+            yield {
+                name: _cut(x, [a for a in range(x.ndim) if x.shape[a] == length], keep) for name, x in arrays.items()
+            }
+    for name, x in large.items():
+        for axis in np.flatnonzero(np.array(x.shape) > 1):
+            yield {name: _cut(x, [axis], x.shape[axis] // 2)}
+
+
+def _cut(x: Tensor, axes: list[int], keep: int) -> Tensor:
+    return x[tuple(slice(keep if axis in axes else None) for axis in range(x.ndim))].copy() if axes else x

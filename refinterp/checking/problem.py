@@ -1,0 +1,43 @@
+"""What a step of the check found, with the evidence that explains and reproduces it."""
+
+from dataclasses import dataclass
+
+from refinterp.checking.judge import Judgement, segment_of
+from refinterp.checking.results import Kind
+from refinterp.model.graph import Node
+from refinterp.oracle.expectation import Oracle
+from refinterp.targets.interface import Crashed, Hung, TargetFailure, Trace
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: Kind
+    oracle: Oracle
+    """Of the graph that holds the nodes: the model, or a subgraph of it."""
+    nodes: tuple[Node, ...]
+    trace: Trace
+    """What the nodes read, and what the target made of it."""
+    judgement: Judgement | None = None
+    message: str = ""
+    """Empty when the judgement's comparison says it all."""
+    as_shipped: bool = False
+    """It showed with the optimiser on."""
+    path: str = ""
+    """Such as "loop/body/", for nodes inside a subgraph."""
+    label: str = ""
+    """The name to report in place of the nodes' own: that of a native layer."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.label,) if self.label else tuple(self.path + node.name for node in self.nodes)
+
+
+def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
+    """For a segment that is wrong or unchecked."""
+    kind: Kind = "wrong" if judgement.status == "wrong" else "unchecked"
+    return Problem(kind, oracle, tuple(segment_of(oracle, judgement.node, trace)), trace, judgement, judgement.reason)
+
+
+def describe_failure(failure: TargetFailure) -> str:
+    verb = "hangs" if isinstance(failure, Hung) else "crashes" if isinstance(failure, Crashed) else "refuses it"
+    return f"the target {verb}: {failure}"

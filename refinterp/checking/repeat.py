@@ -1,0 +1,77 @@
+"""Step 3: find the nodes whose results move from run to run by more than rounding."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from refinterp import progress
+from refinterp.checking.compare import compare
+from refinterp.checking.exposed import Exposed
+from refinterp.checking.judge import judge
+from refinterp.checking.pieces import Piece
+from refinterp.checking.problem import Problem, problem_of
+from refinterp.checking.runner import Runner
+from refinterp.model.graph import Node
+from refinterp.model.values import identical, typed
+from refinterp.oracle.expectation import Expectation
+from refinterp.targets.interface import TargetFailure, Trace
+
+MOVES = "its result changes from run to run on the same inputs"
+
+
+def find_unsteady_nodes(runner: Runner, exposed: Exposed, runs: int) -> None:
+    """Repeat step 1 on one loaded model, and record in `exposed` the nodes that are nondeterministic."""
+    for piece in exposed.pieces:
+        steady = [
+            node
+            for node in piece.nodes
+            if node in exposed.judgements and node not in exposed.excused and not exposed.judgements[node].rule.random
+        ]
+        try:
+            for done, trace in enumerate(itertools.islice(runner.exposed(piece.nodes, piece.trace), runs)):
+                progress.working("repeating", done, runs)
+                steady = _compare_runs(runner, exposed, piece, trace, steady)
+        except TargetFailure:
+            continue  # a failure that comes and goes is for the runs of the model as shipped to report
+
+
+def _compare_runs(runner: Runner, exposed: Exposed, first: Piece, trace: Trace, nodes: Sequence[Node]) -> list[Node]:
+    """The nodes that are still steady."""
+    moved = [node for node in nodes if not same(runner.results_of([node]), first.trace, trace)]
+    unsteady: dict[Node, Problem] = {}
+    for judgement in judge(runner.oracle, trace, runner.results_of(moved)):
+        node = judgement.node
+        statuses = (exposed.judgements[node].status, judgement.status)
+        if statuses == ("right", "wrong"):
+            unsteady[node] = problem_of(runner.oracle, trace, judgement)
+        elif statuses == ("wrong", "right") or (statuses == ("wrong", "wrong") and _moves(runner, node, first, trace)):
+            unsteady[node] = exposed.problems[node]
+    exposed.problems |= {node: replace(p, kind="nondeterministic", message=MOVES) for node, p in unsteady.items()}
+    return [node for node in nodes if node not in unsteady]
+
+
+def same(names: Iterable[str], first: Trace, second: Trace) -> bool:
+    return all(identical(first.get(name), second.get(name)) for name in names)
+
+
+def _moves(runner: Runner, node: Node, first: Piece, second: Trace) -> bool:
+    """Whether a node that is wrong every time is also wrong in different ways."""
+    if same(node.reads, first.trace, second):
+        return _differ(runner, node, first.trace, second)
+    alone = list(itertools.islice(runner.exposed([node], first.trace), 3))
+    return any(_differ(runner, node, alone[0], later) for later in alone[1:])
+
+
+def _differ(runner: Runner, node: Node, first: Trace, second: Trace) -> bool:
+    """Two runs on the same inputs may lie on opposite sides of the allowance."""
+    names = runner.results_of([node])
+    [outcome] = runner.oracle.expect([node], first, names, sample=True)
+    for name in names:
+        wide = Expectation(typed(first[name]), [2 * limit for limit in outcome.expected[name].limits])
+        if np.shape(first[name]) != np.shape(outcome.expected[name].value.data):
+            wide = replace(wide, limits=[float(np.max(limit, initial=0)) for limit in wide.limits])
+        if not compare(name, second[name], wide).passed:
+            return True
+    return False

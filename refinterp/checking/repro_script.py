@@ -1,0 +1,48 @@
+"""The end of every reproducer's script. The framework's own `load` is put in front of it."""
+
+import faulthandler
+import os
+import sys
+import traceback
+from typing import Any, Callable
+
+import numpy as np
+
+
+def count_wrong(position: int, got: Any, stored: Any) -> int:
+    got, expected = np.asarray(got), stored[f"expected_{position}"]
+    if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind != "U"):
+        print(f"output {position}: got {got.dtype} {got.shape}, expected {expected.dtype} {expected.shape}")
+        return 1
+    allowance = stored[f"allowance_{position}"]
+    wrong = (got != expected) & ((got == got) | (expected == expected))
+    if expected.dtype.kind == "f":
+        wrong &= ~(np.abs(got.astype(float) - expected) <= allowance)
+    elif expected.dtype.kind in "iu":
+        wrong &= np.maximum(got, expected).astype(np.uint64) - np.minimum(got, expected).astype(np.uint64) > allowance
+    wrong &= np.isfinite(allowance)
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0].tolist()) if wrong.ndim else ()
+        print(f"output {position}: {wrong.sum()} of {wrong.size} elements are wrong")
+        print(f"first at {list(at)}: got {got[at]}, expected {expected[at]} within {allowance[at]:.1g}")
+    return int(wrong.sum())
+
+
+def main(load: Callable[[str], Any], runs: int, status_on_error: int) -> None:
+    """Exits with 1 while the fault is there, and with 0 once it is fixed."""
+    faulthandler.dump_traceback_later(30, exit=True)  # a hang
+    folder = os.path.dirname(os.path.abspath(__file__))
+    stored = np.load(os.path.join(folder, "tensors.npz"))
+    inputs = [stored[f"input_{position}"] for position in range(len(stored["input_names"]))]
+    feeds = {
+        str(name): x.astype(object) if x.dtype.kind == "U" else x for name, x in zip(stored["input_names"], inputs)
+    }  # noqa: B905
+    try:
+        run = load(os.path.join(folder, "model.onnx"))
+        for _ in range(runs):
+            if sum(count_wrong(position, got, stored) for position, got in enumerate(run(feeds))):
+                sys.exit(1)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(status_on_error)
+    print("every output is right")

@@ -1,0 +1,62 @@
+"""The steps of a check, in order, for one model on one running target."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from refinterp.checking.descend import entries
+from refinterp.checking.exposed import Exposed, judge_exposed
+from refinterp.checking.judge import Judgement
+from refinterp.checking.problem import Problem
+from refinterp.checking.runner import Runner
+from refinterp.checking.shipped import Shipped
+from refinterp.model.graph import Node, subgraphs
+from refinterp.model.values import identical
+from refinterp.oracle.expectation import Oracle
+from refinterp.targets.interface import Target, Trace
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What is known once a target's tensors have been judged."""
+
+    trace: Trace
+    judgements: Mapping[Node, Judgement]
+    """For every node of a segment that was traced, the judgement of that segment."""
+    problems: list[Problem]
+    notes: list[str]
+
+
+def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, int], repeat: int) -> Examination:
+    runner = Runner(oracle, target)
+    exposed = judge_exposed(runner, feeds, sizes)
+    shipped = Shipped(runner, exposed, repeat)
+    shipped.check()
+    problems = sorted([*exposed.problems.values(), *shipped.problems], key=lambda p: oracle.model.position[p.nodes[0]])
+    problems = [inner for problem in problems for inner in _inside(problem, target, repeat) or [problem]]
+    problems.extend(_passed_through(oracle, exposed, feeds))
+    return Examination(exposed.values, exposed.judgements, problems, exposed.notes + shipped.notes)
+
+
+def _inside(problem: Problem, target: Target, repeat: int) -> list[Problem]:
+    """The nodes within a control-flow node or a function that account for its problem."""
+    node = problem.nodes[0]
+    is_call = any((f.domain, f.name) == (node.domain, node.op_type) for f in problem.oracle.model.proto.functions)
+    if len(problem.nodes) > 1 or problem.kind == "unchecked" or not (is_call or any(subgraphs(node.proto))):
+        return []
+    found: dict[tuple[str, ...], Problem] = {}
+    for entry in entries(problem.oracle, node, problem.trace):
+        for inner in examine(Oracle(entry.model, problem.oracle.device), target, entry.feeds, {}, repeat).problems:
+            inner = replace(inner, path=f"{node.name}/{entry.label}/{inner.path}")
+            if inner.kind != "unchecked" and (inner.kind == "unsupported") == (problem.kind == "unsupported"):
+                found.setdefault(inner.names, inner)
+        if found and problem.kind in ("crashed", "unsupported"):
+            break
+    return list(found.values())
+
+
+def _passed_through(oracle: Oracle, exposed: Exposed, feeds: Trace) -> Iterator[Problem]:
+    """An output that is an input or a weight belongs to no node, and must come back unchanged."""
+    for name in oracle.model.outputs:
+        original = feeds.get(name, oracle.model.weights.get(name))
+        if name in exposed.values and original is not None and not identical(exposed.values[name], original):
+            yield Problem("wrong", oracle, (), exposed.values, message="this output came back changed", label=name)
