@@ -1,7 +1,7 @@
 """How long work says what it is doing. The library is silent unless a listener is installed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 class Listener:
@@ -32,3 +32,20 @@ def working(what: str, done: int = 0, total: int = 0) -> None:
 
 def announce(message: str) -> None:
     _listeners[-1].announce(message)
+
+
+class _Within(Listener):
+    def __init__(self, outer: Listener, whole: str) -> None:
+        self._outer, self._whole = outer, whole
+
+    def working(self, what: str, done: int, total: int) -> None:
+        self._outer.working(f"{self._whole}: {what}", done, total)
+
+    def announce(self, message: str) -> None:
+        self._outer.announce(message)
+
+
+def within(whole: str) -> AbstractContextManager[None]:
+    """Work reported inside this block is a part of `whole`."""
+    working(whole)
+    return listening(_Within(_listeners[-1], whole))

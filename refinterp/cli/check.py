@@ -1,0 +1,95 @@
+"""`refinterp check`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refinterp.checking.results import Report
+from refinterp.checking.settings import Settings
+from refinterp.cli import options
+from refinterp.cli.outputs import Reports, require_writable_folder
+from refinterp.errors import BadInput
+
+Models = Annotated[
+    list[Path], typer.Argument(metavar="MODEL", help="Model files, or folders to search for them.", show_default=False)
+]
+Repeat = Annotated[
+    int, options.option("--repeat", metavar="N", min=0, help="Further runs, to find nondeterminism.", show_default=True)
+]
+
+
+def check(
+    paths: Models,
+    targets: options.Targets = None,
+    inputs: options.Inputs = None,
+    seed: options.Seed = Settings.seed,
+    shapes: options.Shapes = None,
+    repeat: Repeat = Settings.repeat,
+    json: options.Json = None,
+    html: options.Html = None,
+    junit: options.Junit = None,
+    repro: options.Repro = None,
+    baseline: options.Baseline = None,
+    framework_options: options.Options = None,
+    python: options.Python = None,
+    timeout: options.Timeout = None,
+    allow_code: options.AllowCode = False,
+    device: options.Device = options.DeviceName.cpu,
+    jobs: options.Jobs = 1,
+    scheduler: options.Scheduler = None,
+) -> int:
+    """Judge a framework on a model, node by node.
+
+    Each node is evaluated in float64 on the framework's own inputs to it, so errors don't spread and there is no
+    tolerance to pick.
+    """
+    settings = Settings(
+        seed=seed,
+        shapes=options.parse_shapes(shapes),
+        repeat=repeat,
+        device=device.value,
+        options=options.parse_options(framework_options),
+        python=python,
+        timeout=timeout,
+        repro=repro,
+        accumulate=html is not None,
+        allow_code=allow_code,
+    )
+    from refinterp.sweep.sources import find_models, given_files, model_files
+
+    names = list(dict.fromkeys(targets or ()))
+    _validate(names, inputs, settings)
+    models = find_models(paths, skip=repro)
+    reports = Reports(
+        lambda: [*given_files(names, inputs), *(file for model in models for file in model_files(model))],
+        json=json,
+        html=html,
+        junit=junit,
+        baseline=baseline,
+    )
+    if len(models) == 1 and not scheduler:
+        from refinterp.checking.api import check_source
+
+        return reports.deliver(Report(tuple(check_source(models[0], names, inputs, settings))))
+
+    from refinterp.sweep.models import check_models
+
+    report = check_models(models, names, inputs, settings, jobs=jobs, scheduler=scheduler)
+    if len(models) == 1 and report.results[0].bad_input:
+        raise BadInput(report.results[0].error)
+    return reports.deliver(report)
+
+
+def _validate(targets: list[str], inputs: Path | None, settings: Settings) -> None:
+    """A mistake that every model would share is reported once, before any work."""
+    from refinterp.targets import validate_target
+
+    for target in targets:
+        if not target.startswith("recorded:"):
+            validate_target(target).settings(settings.options)
+    if inputs and not os.path.exists(inputs):
+        raise BadInput(f"--inputs {inputs} does not exist")
+    if settings.repro:
+        require_writable_folder("--repro", settings.repro)

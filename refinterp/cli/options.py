@@ -1,0 +1,93 @@
+"""The options that several commands share."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from refinterp.errors import BadInput
+
+
+class DeviceName(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **{"show_default": False, **settings})
+
+
+def _positive(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise typer.BadParameter("it must be a positive number of seconds.")
+    return seconds
+
+
+Targets = Annotated[
+    list[str] | None,
+    option(
+        "--target",
+        "-t",
+        metavar="T",
+        help="NAME, NAME@VERSION, backend:MODULE or recorded:FILE. Repeat it to compare several; "
+        "`refinterp targets` lists the names.  [default: onnxruntime]",
+    ),
+]
+Inputs = Annotated[
+    Path | None,
+    option("--inputs", metavar="FILE", help=".npz, .npy, .pb, .json or a test data folder.  [default: generated]"),
+]
+Seed = Annotated[int, option("--seed", metavar="N", min=0, help="Seeds the generated inputs.", show_default=True)]
+Shapes = Annotated[
+    list[str] | None, option("--shape", metavar="NAME=1x3x224x224", help="The shape of a generated input.")
+]
+Device = Annotated[DeviceName, typer.Option("--device", help="Where the oracle computes.")]
+Options = Annotated[
+    list[str] | None,
+    option("--option", metavar="KEY=VALUE", help="A setting for the framework. TARGET:KEY=VALUE reaches one target."),
+]
+Python = Annotated[str | None, option("--python", metavar="PATH", help="Run the framework with this interpreter.")]
+Timeout = Annotated[
+    float | None,
+    option(
+        "--timeout",
+        metavar="SECONDS",
+        callback=_positive,
+        help="When a target counts as hung.  [default: scaled with the model]",
+    ),
+]
+AllowCode = Annotated[
+    bool, typer.Option("--allow-code", help="Load native models that run code, such as a Keras Lambda layer.")
+]
+Json = Annotated[Path | None, option("--json", metavar="FILE", help="Write the whole report as JSON.")]
+Html = Annotated[Path | None, option("--html", metavar="FILE", help="Write a page with plots and every node.")]
+Junit = Annotated[Path | None, option("--junit", metavar="FILE", help="Write JUnit XML for CI.")]
+Repro = Annotated[Path | None, option("--repro", metavar="DIR", help="Write a minimal reproducer for each cause.")]
+Baseline = Annotated[
+    Path | None, option("--baseline", metavar="OLD.json", help="Fail only on regressions since this JSON report.")
+]
+Jobs = Annotated[int, option("--jobs", "-j", metavar="N", min=1, help="Work in N processes.", show_default=True)]
+Scheduler = Annotated[str | None, option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")]
+
+
+def parse_shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
+    """An input's name may hold `=`. Nothing after the last one is the shape of a scalar."""
+    shapes = {}
+    for argument in arguments or ():
+        match = re.fullmatch(r"(.+)=((?:\d{1,18}[x,])*\d{1,18})?", argument, re.ASCII | re.DOTALL)
+        if not match:
+            raise BadInput(f"--shape {argument!r} is not NAME=SHAPE, as in input=1x3x224x224")
+        shapes[match[1]] = tuple(map(int, re.findall(r"\d+", match[2] or "")))
+    return shapes
+
+
+def parse_options(arguments: list[str] | None) -> dict[str, str]:
+    options = {}
+    for argument in arguments or ():
+        key, equals, value = argument.partition("=")
+        if not key or not equals:
+            raise BadInput(f"--option {argument!r} is not KEY=VALUE")
+        options[key] = value
+    return options

@@ -1,0 +1,85 @@
+"""Where a command's results go. Paths are tried before the work starts, so that no work is lost to a typo."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from refinterp.checking.results import Report
+from refinterp.cli import console
+from refinterp.errors import BadInput
+from refinterp.model.disk import replacing
+from refinterp.report import json_file, terminal
+from refinterp.sweep.baseline import Comparison, compare
+
+
+class Reports:
+    """The report files that were asked for, and the baseline. `sources` gives the files that the command reads."""
+
+    def __init__(
+        self,
+        sources: Callable[[], Iterable[Path]],
+        *,
+        json: Path | None = None,
+        html: Path | None = None,
+        junit: Path | None = None,
+        baseline: Path | None = None,
+    ) -> None:
+        files = {"--json": json, "--html": html, "--junit": junit}
+        self._files = {flag: path for flag, path in files.items() if path}
+        require_writable(self._files, lambda: [*sources(), *filter(None, [baseline])])
+        self._baseline = json_file.read(baseline) if baseline else None
+
+    def deliver(self, report: Report) -> int:
+        """Shows the report, writes the files, and gives the exit status."""
+        comparison = compare(report, self._baseline) if self._baseline else None
+        width, height = console.screen()
+        console.show(terminal.render(report, comparison, width=width, height=height, colour=console.has_colour()))
+        for flag, path in self._files.items():
+            content = _render(flag, report, comparison).encode()
+            with replacing(path) as file:
+                file.write(content)
+        return (comparison or report).exit_status
+
+
+def _render(flag: str, report: Report, comparison: Comparison | None) -> str:
+    if flag == "--html":
+        from refinterp.report import html
+
+        return html.render(report, comparison)
+    if flag == "--junit":
+        from refinterp.report import junit
+
+        return junit.render(report, comparison)
+    return json_file.render(report)
+
+
+def require_writable(files: Mapping[str, Path], sources: Callable[[], Iterable[Path]]) -> None:
+    """`files` are by flag. None may be another of them, or one of the files that the command reads."""
+    flags: dict[str, str] = {}
+    for flag, path in files.items():
+        if os.path.isdir(path):
+            raise BadInput(f"{flag} {path} is a folder; name a file")
+        if os.path.exists(path) and not path.is_file():  # a device or a pipe
+            continue
+        if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
+            raise BadInput(f"{other} and {flag} both name {path}; give each a file of its own")
+        if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in sources()):
+            raise BadInput(f"{flag} {path} would overwrite a file that this command reads; choose another name")
+        _try_writing(flag, path, Path(os.path.realpath(path)).parent)
+
+
+def require_writable_folder(flag: str, folder: Path) -> None:
+    _try_writing(flag, folder, folder.absolute())
+
+
+def _try_writing(flag: str, path: Path, folder: Path) -> None:
+    """Missing folders are made later, so the nearest that exists must take a new file."""
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            path.stat()  # finds a name that is too long, and a file where a folder should be
+        existing = next(parent for parent in (folder, *folder.parents) if os.path.lexists(parent))
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise BadInput(f"{flag} {path} can't be written: {error.strerror}") from None

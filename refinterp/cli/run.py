@@ -1,0 +1,60 @@
+"""`refinterp run`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refinterp import progress
+from refinterp.cli import console, options
+from refinterp.cli.outputs import require_writable
+
+
+class Precision(StrEnum):
+    float64 = "float64"
+    declared = "declared"
+
+
+def run(
+    source: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file or folder.", show_default=False)],
+    inputs: options.Inputs = None,
+    seed: options.Seed = 0,
+    shapes: options.Shapes = None,
+    output: Annotated[
+        Path | None, options.option("--output", "-o", metavar="OUT.npz", help="Write the outputs, by name.")
+    ] = None,
+    precision: Annotated[
+        Precision, typer.Option(help="With `declared`, each node's result is rounded to its declared type.")
+    ] = Precision.float64,
+    device: options.Device = options.DeviceName.cpu,
+) -> int:
+    """Run a model on the float64 oracle."""
+    chosen_shapes = options.parse_shapes(shapes)
+    from refinterp.model.feeds import resolve_feeds
+    from refinterp.model.files import locate, write_npz
+    from refinterp.model.load import load_model
+    from refinterp.report.values import summarise
+    from refinterp.sweep.sources import given_files, model_files
+
+    if output:
+        require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])
+    path, data_sets = locate(source)
+    model, feeds = resolve_feeds(
+        load_model(path), inputs or next(iter(data_sets), None), seed=seed, shapes=chosen_shapes
+    )
+
+    from refinterp.oracle.interpreter import Interpreter
+
+    progress.working("running the oracle")
+    interpreter = Interpreter(model, device.value, precision=precision.value, seed=seed)
+    values = interpreter.run(feeds.values)
+    notes = [f"input {note}" for note in feeds.notes]
+    if device is options.DeviceName.cuda:
+        on_host = ", ".join(interpreter.host_operators)
+        notes.append(f"on the host: {on_host}" if on_host else "every operator ran on the GPU")
+    if output:
+        write_npz(output, values)
+        notes.append(f"wrote {output}")
+    console.show(summarise(values, notes))
+    return 0

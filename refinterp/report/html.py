@@ -1,0 +1,56 @@
+"""The HTML report: one page that needs nothing else."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from refinterp import __version__
+from refinterp.checking.results import NodeScore, Report
+from refinterp.report import figures, wording
+from refinterp.sweep.baseline import Comparison
+from refinterp.text import count, printable
+
+
+def render(report: Report, comparison: Comparison | None = None) -> str:
+    return render_page("check.html.j2", report=report, comparison=comparison)
+
+
+def render_page(template: str, **context: Any) -> str:
+    """For a template that extends base.html.j2. Every string that it prints is made printable and escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("refinterp.report"),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script = resources.files("refinterp.report").joinpath("templates/page.js").read_text("utf-8")
+    environment.globals.update(
+        wording=wording,
+        figures=figures,
+        count=count,
+        node_rows=_node_rows,
+        version=__version__,
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return environment.get_template(template).render(context)
+
+
+def _node_rows(scores: Sequence[NodeScore]) -> list[list[str | None]]:
+    return [
+        [printable(s.name, 300), printable(s.operator, 300), s.status, _number(s.share), _number(s.accumulated)]
+        for s in scores
+    ]
+
+
+def _number(value: float | None) -> str | None:
+    """As JavaScript's Number reads it."""
+    return None if value is None else f"{value:.3g}" if math.isfinite(value) else "Infinity"

@@ -1,0 +1,190 @@
+"""The sentences that every kind of report shares. They still hold raw names: a renderer makes them printable."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from refinterp.checking.results import Finding, Kind, Mismatch, Report, Result, Worst
+from refinterp.sweep.baseline import Comparison
+from refinterp.text import NAME_LIMIT, count, printable
+
+_STATES: dict[Kind, str] = {
+    "wrong": "wrong",
+    "optimizer": "wrong as shipped",
+    "nondeterministic": "nondeterministic",
+    "crashed": "crashed",
+    "unsupported": "unsupported",
+    "unchecked": "unchecked",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Findings that share a cause. The first stands for them all."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def nodes(self) -> list[str]:
+        return _nodes(self.findings)
+
+    @property
+    def state(self) -> str:
+        return _STATES[self.first.kind]
+
+    @property
+    def subject(self) -> str:
+        """Such as "AveragePool n65 (and 6 more)". A small group that is only wrong together is named in full."""
+        shown = self.first.nodes[:5]
+        names = ", ".join(printable(name, NAME_LIMIT) for name in shown)
+        others = len(self.nodes) - len(shown)
+        words = [printable(self.first.operator, NAME_LIMIT), names, f"(and {others:,} more)" * (others > 0)]
+        return " ".join(filter(None, words)) or "the model"
+
+    @property
+    def title(self) -> str:
+        return self.subject if self.first.kind == "wrong" else f"{self.state}: {self.subject}"
+
+    @property
+    def gist(self) -> str:
+        return self.first.explanation or self.first.message
+
+    @property
+    def details(self) -> list[str]:
+        first = self.first
+        reproducer = next((finding.reproducer for finding in self.findings if finding.reproducer), "")
+        lines = [
+            "" if first.mismatch and first.kind == "wrong" else first.message,
+            *(describe_mismatch(first.mismatch) if first.mismatch else ()),
+            f"the target {first.explanation}" if first.explanation.startswith("behaves") else first.explanation,
+            next((finding.impact for finding in self.findings if finding.impact), ""),
+            reproducer and f"reproducer: {reproducer}",
+        ]
+        return list(filter(None, lines))
+
+
+def causes(result: Result) -> list[Cause]:
+    """Faults first, and otherwise in the order of the findings."""
+    groups: dict[tuple[int, Kind], list[Finding]] = {}
+    for finding in sorted(result.findings, key=lambda finding: not finding.is_fault):
+        groups.setdefault((finding.cause, finding.kind), []).append(finding)
+    return [Cause(tuple(group)) for group in groups.values()]
+
+
+def describe_mismatch(mismatch: Mismatch) -> list[str]:
+    size = math.prod(mismatch.shape)
+    if mismatch.wrong == size:
+        amount = "every element"
+    elif size > 100 and 0.01 <= mismatch.wrong / size <= 0.99:
+        amount = f"{mismatch.wrong / size:.0%} of elements"
+    else:
+        amount = f"{mismatch.wrong:,} of {count(size, 'element')}"
+    return [", ".join(filter(None, [f"{amount} outside the allowance", mismatch.where])), _worst(mismatch.worst)]
+
+
+def _worst(worst: Worst) -> str:
+    """With enough digits to show the difference."""
+    pair = worst.got, worst.expected
+    digits = next((n for n in range(3, 17) if len({_scalar(x, n) for x in pair}) == 2), 16) + 1
+    got, expected = (_scalar(x, digits) for x in pair)
+    place = f"worst at [{','.join(map(str, worst.index))}]: " if worst.index else ""
+    margin = f" ± {worst.allowance:.1g}".replace("e-0", "e-") if worst.allowance else ""
+    return f"{place}got {got}, expected {expected}{margin}"
+
+
+def _scalar(value: object, digits: int) -> str:
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    return printable(repr(value) if isinstance(value, str) else str(value), NAME_LIMIT)
+
+
+def target_label(result: Result) -> str:
+    return f"{result.target} {result.version}".strip()
+
+
+def outcome(result: Result, *, name_operators: bool = False) -> str:
+    """The answer for one model on one target, such as "7 of 509 nodes wrong, all with one cause"."""
+    if result.verdict == "pass":
+        whole = count(result.judged, result.unit)
+        if result.judged < result.total:
+            return f"{result.judged:,} of {count(result.total, result.unit)} judged, and right"
+        return f"the only {result.unit} is right" if result.judged == 1 else f"all {whole} right"
+    if not result.findings:
+        return "bad input" if result.bad_input else "not finished" if result.judged else "nothing was judged"
+    faults = [finding for finding in result.findings if finding.is_fault]
+    gaps = _tally([finding for finding in result.findings if not finding.is_fault])
+    if not faults:
+        judged = f"no fault in {result.judged:,} of {count(result.total, result.unit)}"
+        return f"{judged if result.judged else 'nothing was judged'}; {gaps}"
+    answer = _tally(faults, f" of {count(result.total, result.unit)}" * bool(result.total))
+    number = sum(cause.first.is_fault for cause in causes(result))
+    operators = ", ".join(dict.fromkeys(finding.operator for finding in faults if finding.operator))
+    if name_operators and operators:
+        answer += f": {operators}"
+    elif len(faults) > 1:
+        answer += ", all with one cause" if number == 1 else f", with {number:,} causes"
+    return f"{answer}; {gaps}" if gaps else answer
+
+
+def _tally(findings: Sequence[Finding], out_of: str = "") -> str:
+    parts = []
+    for kind, state in _STATES.items():
+        if of_kind := [finding for finding in findings if finding.kind == kind]:
+            number = len(_nodes(of_kind))
+            parts.append(f"{number:,}{out_of} {state}" if number else state)
+            out_of = "" if number else out_of
+    return ", ".join(parts)
+
+
+def _nodes(findings: Iterable[Finding]) -> list[str]:
+    return list(dict.fromkeys(node for finding in findings for node in finding.nodes))
+
+
+def models_of(report: Report) -> list[str]:
+    return list(dict.fromkeys(result.model for result in report.results))
+
+
+def status(result: Result) -> str:
+    """The verdict, with bad input told apart from the other ways of being incomplete."""
+    return "bad input" if result.bad_input else result.verdict
+
+
+def headline(report: Report) -> str:
+    """The answer for the whole report."""
+    results, models = report.results, models_of(report)
+    if len(results) == 1:
+        return f"{target_label(results[0])}: {outcome(results[0])}"
+    tally = Counter(map(status, results))
+    states = ", ".join(f"{tally[key]:,} {key}" for key in ("fail", "bad input", "incomplete", "pass") if tally[key])
+    if len(models) == 1:
+        return f"{printable(models[0], NAME_LIMIT)} on {count(len(results), 'target')}: {states}"
+    targets = list(dict.fromkeys(target_label(result) for result in results if result.version))
+    where = f" on {targets[0] if len(targets) == 1 else count(len(targets), 'target')}" if targets else ""
+    return f"{count(len(models), 'model')}{where}: {states or 'nothing was judged'}"
+
+
+def comparison_headline(comparison: Comparison) -> str:
+    changed = Counter(change for change, _ in changes(comparison))
+    answer = count(changed["new"], "regression") if changed["new"] else "no regression"
+    asides = [
+        (changed["fixed"], "fixed"),
+        (len(comparison.added.results), "checked for the first time"),
+        (len(comparison.dropped.results), "of its results not run again"),
+    ]
+    return "; ".join([f"{answer} since the baseline", *(f"{number:,} {what}" for number, what in asides if number)])
+
+
+def changes(comparison: Comparison) -> list[tuple[str, str]]:
+    """Each cause that is "new" or "fixed", in a line."""
+    lines = []
+    for change, report in ("new", comparison.new), ("fixed", comparison.fixed):
+        for result in report.results:
+            place = f"({result.target}, {result.model})"
+            lines += [(change, f"{cause.title} {place}") for cause in causes(result)]
+            lines += [(change, f"no longer judged {place}: {result.error}")] * bool(result.error)
+    return lines

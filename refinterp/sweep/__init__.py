@@ -1,0 +1,1 @@
+"""Checks many things: in parallel, resumably, and against an earlier report."""

@@ -1,0 +1,45 @@
+"""Runs many tasks, here or elsewhere, and picks up where an interrupted run stopped."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from refinterp import progress
+from refinterp.checking.results import Report
+from refinterp.sweep.cluster import run_on_cluster
+from refinterp.sweep.journal import Journal
+from refinterp.sweep.processes import run_in_processes
+from refinterp.sweep.tasks import Finished, Task
+
+
+def sweep(tasks: Sequence[Task], command: str, *, jobs: int = 1, scheduler: str | None = None) -> Report:
+    """The results in the order of the tasks.
+
+    `command` holds whatever decides the results besides the tasks' fingerprints. The same text resumes.
+    """
+    journal = Journal(command)
+    done = {position: results for position, task in enumerate(tasks) if (results := journal.recall(task))}
+    if done:
+        progress.announce(f"resumed: {len(done):,} of {len(tasks):,} were finished by an interrupted run")
+    waiting = [position for position in range(len(tasks)) if position not in done]
+    pending = [tasks[position] for position in waiting]
+    if scheduler and pending:
+        finished = run_on_cluster(pending, scheduler)
+    elif jobs > 1 and len(pending) > 1:
+        finished = run_in_processes(pending, jobs)
+    else:
+        finished = _run_here(pending, len(done))
+    with closing(finished):
+        progress.working("checking", len(done), len(tasks))
+        for index, results in finished:
+            journal.record(pending[index], results)
+            done[waiting[index]] = results
+            progress.working("checking", len(done), len(tasks))
+    journal.remove()
+    return Report(tuple(result for _, results in sorted(done.items()) for result in results))
+
+
+def _run_here(tasks: Sequence[Task], resumed: int) -> Finished:
+    for index, task in enumerate(tasks):
+        with progress.within(f"[{resumed + index + 1}/{resumed + len(tasks)}] {task.model}"):
+            results = task.run()
+        yield index, results

@@ -1,0 +1,46 @@
+"""A unit of work whose failure costs only its own results."""
+
+import os
+import traceback
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from refinterp import progress
+from refinterp.checking.results import Result
+from refinterp.errors import BadInput, RefinterpError
+
+
+@dataclass(frozen=True)
+class Task:
+    model: str
+    targets: tuple[str, ...]
+    """With `model`, these name the results when the work fails."""
+    work: Callable[[], Sequence[Result]]
+    """It may be pickled, so make it a partial of a module's function."""
+    fingerprint: str = ""
+    """A digest of the files that the work reads. Results are resumed only while it stays the same."""
+
+    def run(self) -> Sequence[Result]:
+        try:
+            return self.work()
+        except (Exception, SystemExit) as error:
+            return self.failed(describe_error(error), bad_input=isinstance(error, BadInput))
+
+    def failed(self, error: str, *, bad_input: bool = False) -> list[Result]:
+        names = [name if ":" in name else name.partition("@")[0] for name in self.targets]
+        return [Result(self.model, name, error=error, bad_input=bad_input) for name in names]
+
+
+Finished: TypeAlias = Generator[tuple[int, Sequence[Result]], None, None]
+"""Each task's position and results, in the order in which they finish."""
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, RefinterpError):
+        return str(error)
+    if os.environ.get("REFINTERP_TRACEBACK"):
+        progress.announce("".join(traceback.format_exception(error)))
+    if isinstance(error, MemoryError):
+        return "out of memory; try smaller inputs"
+    return f"internal error: {type(error).__name__}: {error}\nSet REFINTERP_TRACEBACK=1 to see where it arose."
