@@ -34,8 +34,11 @@ class DistilGPT2(torch.nn.Module):
         return self.net(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits
 
 
+MODELS: dict[str, type[torch.nn.Module]] = {"resnet50": ResNet50, "distilgpt2": DistilGPT2}
+
+
 def export(name: str, path: str) -> None:
-    model = {"resnet50": ResNet50, "distilgpt2": DistilGPT2}[name]().eval()
+    model = MODELS[name]().eval()
     torch.onnx.export(
         model,
         tuple(model.example.values()),

@@ -8,6 +8,7 @@ import onnx
 
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT64, STRING, is_float, is_native, round_to, type_name
+from refinterp.model.graph import element_type
 from refinterp.model.values import Data, Tensor
 
 
@@ -23,10 +24,7 @@ def structured(raw: Any, type_: onnx.TypeProto, finish: Callable[[Tensor, onnx.T
         case "map_type":
             if not isinstance(raw, Mapping):
                 raise BadInput("it must be a map: give a dict, or an object in JSON")
-            # Exporters declare a map's values as scalars, as [1] or not at all, so their shape is not checked.
-            scalar = onnx.helper.make_tensor_type_proto(type_.map_type.value_type.tensor_type.elem_type, None)
-            keys = (_map_key(key, type_.map_type.key_type) for key in raw)
-            return dict(zip(keys, (finish(_as_tensor(x), scalar).tolist() for x in raw.values()), strict=True))
+            return {_map_key(key, type_): _map_value(value, type_) for key, value in raw.items()}
         case None if raw is None or isinstance(raw, Mapping) or _holds_arrays(raw):
             return raw
     return finish(_as_tensor(raw), type_)
@@ -36,12 +34,20 @@ def _holds_arrays(raw: Any) -> bool:
     return isinstance(raw, list) and all(isinstance(item, np.ndarray) for item in raw)
 
 
-def _map_key(key: Any, key_type: int) -> int | str:
-    if key_type == onnx.TensorProto.STRING:
+def _map_key(key: Any, type_: onnx.TypeProto) -> int | str:
+    if type_.map_type.key_type == onnx.TensorProto.STRING:
         return _text(key)
     if not str(key).removeprefix("-").isdecimal():
         raise BadInput(f"its keys must be integers, not {key!r}")
     return int(key)
+
+
+def _map_value(value: Any, type_: onnx.TypeProto) -> Any:
+    """A Python scalar with a value of the declared type."""
+    tensor = _as_tensor(value)
+    if tensor.size != 1:
+        raise BadInput("each of its values must be one number or one string")
+    return converted(tensor, element_type(type_) or tensor.dtype).item()
 
 
 def _text(item: Any) -> str:

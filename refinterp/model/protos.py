@@ -1,7 +1,7 @@
 """Values as the .pb files of ONNX's test layout."""
 
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -75,7 +75,8 @@ def _encode(data: Data, type_: onnx.TypeProto) -> ValueProto:
     content = (
         {f"{item_kind}_values": protos} if kind == "sequence" else {f"{item_kind}_value": next(iter(protos), None)}
     )
-    return _PROTOS[kind](elem_type=getattr(_PROTOS[kind], item_kind.upper()), **content)
+    holder: Any = _PROTOS[kind]
+    return holder(elem_type=getattr(holder, item_kind.upper()), **content)
 
 
 def _encode_map(data: dict[int | str, Data], type_: onnx.TypeProto) -> onnx.MapProto:

@@ -1,7 +1,7 @@
 """The values of one generated tensor. What an operator needs comes first, then what the input's name suggests."""
 
+import difflib
 import math
-import os
 import re
 from typing import Any, NamedTuple
 
@@ -70,6 +70,8 @@ def _steering(request: Request) -> Draw | None:
     for use in request.uses() if len(request.shape) <= 1 and count else ():
         if found := operand(request.survey, use, count):
             what, values = found
+            if what != "length" and _lengths(request):  # a length also feeds shapes and ranges, and must stay a length
+                continue
             return np.resize(values, request.shape), f"{values} as the {what} of {use.node.op_type}"
     return None
 
@@ -130,7 +132,7 @@ def _lengths(request: Request) -> Draw | None:
         return None
     if not is_integer(request.dtype):
         return None
-    described = max(others, key=lambda name: len(os.path.commonprefix([name, request.name])))
+    described = max(others, key=lambda name: difflib.SequenceMatcher(None, name, request.name).ratio())
     shape = survey.shapes[described]
     dynamic = [size for size in survey.dynamic_sizes(described, shape) if size > 1]
     length = dynamic[-1] if dynamic else shape[1]

@@ -18,7 +18,6 @@ _CONSTANTS: dict[tuple[str, int], tuple[str, float]] = {
     ("Loop", 1): ("condition", True),
     ("NonMaxSuppression", 3): ("threshold", 0.5),
     ("OneHot", 1): ("depth", SEQUENCE),
-    ("Pad", 1): ("padding", 1),
     ("Range", 0): ("start", 0),
     ("Range", 1): ("limit", SEQUENCE),
     ("Range", 2): ("step", 1),
@@ -45,12 +44,16 @@ def operand(survey: Survey, use: Use, count: int) -> tuple[str, Any] | None:
     if key == ("TopK", 1):
         axis = use.attribute("axis", -1)
         return "k", survey.size(node.outputs[0], axis) or min(survey.size(node.inputs[0], axis) or 1, 3)
-    if key == ("Split", 1):
+    if key in (("Split", 1), ("SplitToSequence", 1)):
         return "sizes", _split(survey, use, count)
-    if node.op_type in ("Resize", "Upsample") and use.slot in (2, len(node.inputs) - 1) and use.slot in (1, 2):
+    if key in (("Resize", 2), ("Upsample", 1)) or (key == ("Resize", 1) and len(node.inputs) == 2):
         return "scales", [1, 1, *[2] * count][:count] if count > 2 else 2
     if key in (("Reshape", 1), ("Expand", 1), ("ConstantOfShape", 0), ("Resize", 3)):
         return "shape", _shape(survey, use, count)
+    if key == ("AffineGrid", 1):
+        return "size", [survey.size(node.inputs[0], 0) or 1, *[3] * (count - 1)]
+    if key == ("Pad", 1):  # an axis of one element has nothing to reflect
+        return "padding", int(use.attribute("mode", b"") != b"reflect")
     if key == ("Squeeze", 1):
         ones = [axis for axis, dim in enumerate(survey.shape(node.inputs[0])) if dim == 1]
         return "axes", ones[:count] if len(ones) >= count else list(range(count))
@@ -60,8 +63,8 @@ def operand(survey: Survey, use: Use, count: int) -> tuple[str, Any] | None:
 
 
 def _split(survey: Survey, use: Use, count: int) -> list[int]:
-    total = survey.size(use.node.inputs[0], use.attribute("axis", 0)) or count
-    return [(total + part) // count for part in range(count)]
+    total = survey.size(use.node.inputs[0], use.attribute("axis", 0))
+    return [1 if total is None else (total + part) // count for part in range(count)]
 
 
 def _shape(survey: Survey, use: Use, count: int) -> Any:

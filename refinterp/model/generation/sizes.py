@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from refinterp.model.dtypes import is_integer
 from refinterp.model.generation.survey import Survey, Use, attribute, innermost
-from refinterp.model.graph import Model, element_type
+from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.tensors import DeclaredShape, Shape, declared_shape
 
 BATCH, SEQUENCE, PAST, IMAGE = 1, 16, 4, 32
@@ -58,7 +58,7 @@ def _declared(survey: Survey, name: str) -> DeclaredShape:
         if whole and slot == 0 and node.op_type in _CONVOLUTIONS:
             return ("",) * (len(_operand(survey, Use(node, slot, whole), _CONVOLUTIONS[node.op_type])) or 4)
         if whole and slot == 0 and node.op_type in _POOLS:
-            return ("",) * (2 + len(attribute(node, "kernel_shape", ())))
+            return ("",) * (2 + len(attribute(node, "kernel_shape", [])))
         if whole and slot == 0 and node.op_type in RECURRENT:
             return ("",) * 3
     return ("", "")
@@ -87,8 +87,10 @@ def _by_habit(name: str, axis: int, declared: Mapping[str, DeclaredShape], shape
         return 3
     if any("use_cache" in other for other in declared):  # such a decoder takes one token at a time with its cache
         return 1 if "encoder" not in name else PAST
-    peers = (shape[axis] for other, shape in shapes.items() if len(shape) == rank and declared[other] == declared[name])
-    return next(peers, SEQUENCE)
+    peers = [other for other in shapes if len(declared[other]) == len(shapes[other]) == rank and not _is_cache(other)]
+    sizes = (shapes[other][axis] for other in peers if isinstance(declared[other][axis], str))
+    # Without a name of its own, a dimension most likely goes with the same axis of another input.
+    return next(sizes, SEQUENCE) if re.fullmatch(r"\??|unk__\d+", label) else SEQUENCE
 
 
 def _is_cache(name: str) -> bool:
@@ -120,13 +122,14 @@ def _new_tokens(model: Model, shapes: Mapping[str, Shape]) -> int:
 def _needs(survey: Survey, name: str, declared: DeclaredShape) -> dict[int, int]:
     """The sizes, by axis, that the operators reading an input call for."""
     rank = len(declared)
-    needs = dict.fromkeys(_spatial_axes(survey, name, declared), 0)
-    if needs:
-        needs = dict.fromkeys(needs, _spatial_size(survey, name, declared, list(needs)))
-    if any(isinstance(dim, str) for dim in declared):
-        for use in survey.uses(name):
-            found = _needed_by(survey, use, rank) if use.whole else {}
-            needs |= {axis % rank: n for axis, n in found.items() if isinstance(n, int) and -rank <= axis < rank}
+    needs = {axis: dim for axis, dim in enumerate(declared) if isinstance(dim, int)}
+    for use in survey.uses(name) if len(needs) < rank else ():
+        found = _needed_by(survey, use, rank) if use.whole else {}
+        needs = {axis % rank: n for axis, n in found.items() if isinstance(n, int) and -rank <= axis < rank} | needs
+    if axes := [axis for axis in _spatial_axes(survey, name, declared) if axis not in needs]:
+        needs |= dict.fromkeys(
+            axes, _spatial_size(survey, name, [needs.get(axis, BATCH) for axis in range(rank)], axes)
+        )
     return needs
 
 
@@ -156,7 +159,13 @@ def _needed_by(survey: Survey, use: Use, rank: int) -> Mapping[int, int | str | 
             batch = 1 - use.attribute("layout", 0)
             state = {batch: BATCH, 1 - batch: size(1, 0), 2: size(2, 2)}
             sequence = {batch: BATCH, 1 - batch: SEQUENCE, 2: size(1, 2)}
-            return {0: sequence, 4: {0: size(0, batch) or BATCH}, 5: state, 6: state}.get(slot, {})
+            by_slot: dict[int, dict[int, int | None]] = {
+                0: sequence,
+                4: {0: size(0, batch) or BATCH},
+                5: state,
+                6: state,
+            }
+            return by_slot.get(slot, {})
         case "Add" | "Sub" | "Mul" | "Div" | "PRelu" | "LayerNormalization" | "RMSNormalization", 0 | 1:
             other = _operand(survey, use, 1 - use.slot)
             return {axis - len(other): dim for axis, dim in enumerate(other) if dim != 1}
@@ -173,32 +182,35 @@ def _spatial_axes(survey: Survey, name: str, declared: DeclaredShape) -> list[in
     return axes if axes and _window(survey.model, name) != (1, 1) else []
 
 
-def _spatial_size(survey: Survey, name: str, declared: DeclaredShape, axes: list[int]) -> int:
+def _spatial_size(survey: Survey, name: str, sizes: list[int], axes: list[int]) -> int:
     """A multiple of the total stride, so that skip connections line up, that leaves the last window two places."""
     stride, window = _window(survey.model, name)
     stride = min(stride, _LONGEST_IMAGE_STRIDE if len(axes) > 1 else _LONGEST_STRIDE)
-    least = max(window + stride, IMAGE if len(declared) == 4 and len(axes) > 1 else SEQUENCE)
-    size = -(-least // stride) * stride
-    if len(declared) != 4 or not any(node.op_type in ("Gemm", "MatMul") for node in survey.model.nodes):
-        return size
+    least = max(window + stride, IMAGE if len(sizes) == 4 and len(axes) > 1 else SEQUENCE)
+    smallest = -(-least // stride) * stride
+    particular = [node for node in survey.model.nodes if node.op_type in ("Reshape", "Gemm", "MatMul")]
+    if len(sizes) != 4 or not particular:
+        return smallest
 
     def fits(side: int) -> bool:
-        needs = {axis: n for use in survey.uses(name) if use.whole for axis, n in _needed_by(survey, use, 4).items()}
-        sizes = [needs.get(axis) or (side if axis in axes else BATCH) for axis in range(4)]
-        shape = tuple(dim if isinstance(dim, int) else int(n) for dim, n in zip(declared, sizes, strict=True))
-        return _products_fit(survey.with_shapes({name: shape}))
+        shape = tuple(side if axis in axes else size for axis, size in enumerate(sizes))
+        trial = survey.with_shapes({name: shape})
+        return all(_accepts(trial, node) for node in particular)
 
     # A classifier that flattens its last feature map works at one size only, whatever its input declares.
-    return next(filter(fits, (size, *_USUAL_IMAGES)), size)
+    return next(filter(fits, (smallest, *_USUAL_IMAGES)), smallest)
 
 
-def _products_fit(survey: Survey) -> bool:
-    for node in survey.model.nodes:
-        if node.op_type in ("Gemm", "MatMul") and len(node.inputs) > 1 and node.inputs[1] in survey.model.weights:
-            for axis, needed in _needed_by(survey, Use(node, 0, True), 2).items():
-                if survey.size(node.inputs[0], axis) not in (None, needed):
-                    return False
-    return True
+def _accepts(survey: Survey, node: Node) -> bool:
+    """False if a Reshape or a product with weights is sure to reject the size of its data."""
+    if len(node.inputs) < 2 or (constant := survey.constant(node.inputs[1])) is None:
+        return True
+    if node.op_type != "Reshape":
+        needs = _needed_by(survey, Use(node, 0, True), 2)
+        return all(survey.size(node.inputs[0], axis) in (None, needed) for axis, needed in needs.items())
+    sizes = [dim if isinstance(dim, int) else 0 for dim in survey.shape(node.inputs[0])]
+    count, wanted = math.prod(sizes or [0]), math.prod(constant.ravel().tolist())
+    return not count or not wanted or (count == wanted if wanted > 0 else count % wanted == 0)
 
 
 def _window(model: Model, name: str) -> tuple[int, int]:
@@ -209,12 +221,12 @@ def _window(model: Model, name: str) -> tuple[int, int]:
         if not before or node.op_type == "Shape":
             continue
         stride, extent = map(max, zip(*before, strict=True))
-        step = max([1, *attribute(node, "strides", ())])
+        step = max([1, *attribute(node, "strides", [])])
         if node.op_type in _CONVOLUTIONS or node.op_type in _POOLS:
             weights = [model.weights[read].shape[2:] for read in node.reads if read in model.weights]
-            kernel = max([1, *(attribute(node, "kernel_shape") or max(weights, key=len, default=()))])
-            span = (kernel - 1) * max([1, *attribute(node, "dilations", ())])
-            padding = 2 * max([0, *attribute(node, "pads", ())])
+            kernel = max([1, *(attribute(node, "kernel_shape", []) or max(weights, key=len, default=()))])
+            span = (kernel - 1) * max([1, *attribute(node, "dilations", [])])
+            padding = 2 * max([0, *attribute(node, "pads", [])])
             if not attribute(node, "auto_pad", b"").startswith(b"SAME"):
                 extent += max(span - padding, 0) * stride
             stride *= step

@@ -18,8 +18,8 @@ _COPIES = {"Identity", "Cast", "CastLike", "Optional", "OptionalGetElement"}
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Pad"}
 _MOVES |= {"Gather", "GatherElements", "GatherND", "Compress", "ArrayFeatureExtractor", "SequenceAt"}
 
-_VOCABULARIES = ("string_vocabulary", "int64_vocabulary", "cats_strings", "cats_int64s", "keys_strings", "keys_int64s")
-_VOCABULARIES += ("pool_strings", "pool_int64s", "classes_strings")
+_VOCABULARIES = ["string_vocabulary", "cats_strings", "keys_strings", "pool_strings", "classes_strings"]
+_VOCABULARIES += ["int64_vocabulary", "cats_int64s", "keys_int64s", "pool_int64s"]
 
 
 class Use(NamedTuple):
@@ -29,12 +29,16 @@ class Use(NamedTuple):
     whole: bool
     """The node sees the input in its own shape."""
 
-    def attribute(self, name: str, default: Any = None) -> Any:
+    def attribute(self, name: str, default: Any) -> Any:
         return attribute(self.node, name, default)
 
 
-def attribute(node: Node, name: str, default: Any = None) -> Any:
-    return next((onnx.helper.get_attribute_value(a) for a in node.proto.attribute if a.name == name), default)
+def attribute(node: Node, name: str, default: Any) -> Any:
+    """A value of another type than `default` counts as absent: naming an invalid node is left to the oracle."""
+    values = (
+        onnx.helper.get_attribute_value(a) for a in node.proto.attribute if a.name == name and not a.ref_attr_name
+    )
+    return next((value for value in values if isinstance(value, type(default))), default)
 
 
 def innermost(type_: onnx.TypeProto) -> onnx.TypeProto:
@@ -60,7 +64,7 @@ class Survey:
             for slot, name in enumerate(node.inputs):
                 self._readers.setdefault(name, []).append((node, slot))
             self._constants |= {t.name: t for _, graph in subgraphs(node.proto) for t in graph.initializer}
-            if node.op_type == "Constant" and isinstance(value := attribute(node, "value"), onnx.TensorProto):
+            if node.op_type == "Constant" and (value := attribute(node, "value", onnx.TensorProto())).data_type:
                 self._constants |= dict.fromkeys(node.writes, value)
 
     def with_shapes(self, shapes: Mapping[str, Shape]) -> "Survey":
@@ -85,7 +89,8 @@ class Survey:
         while pending:
             tensor, whole = pending.popleft()
             for node, slot in self._readers.get(tensor, ()):
-                yield Use(node, slot, whole)
+                if node.outputs:
+                    yield Use(node, slot, whole)
                 for onward in _handed_on(node, slot):
                     if onward not in seen:
                         seen.add(onward)
@@ -117,7 +122,7 @@ class Survey:
         """The categories or words that the first encoder of this input knows."""
         for use in self.uses(name):
             for key in _VOCABULARIES:
-                if words := use.attribute(key):
+                if words := use.attribute(key, []):
                     return [word.decode(errors="replace") if isinstance(word, bytes) else word for word in words]
         return []
 
