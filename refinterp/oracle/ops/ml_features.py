@@ -12,7 +12,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, is_float, is_repres
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, by_sensitivity, discrete, exact
+from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, discrete, exact, sum_of_terms
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator
@@ -80,7 +80,10 @@ _NORMS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@_ml_operator("Normalizer", allowance=by_sensitivity)
+_one_signed_sum = sum_of_terms(lambda step: step.result.shape[-1] + 2, lambda step: np.abs(step.result))
+
+
+@_ml_operator("Normalizer", allowance=_one_signed_sum)
 def normalizer(x: Tensor, *, norm: str) -> Tensor:
     if norm not in _NORMS or x.ndim not in (1, 2):
         raise ValueError(f"norm {norm!r} on shape {list(x.shape)} is not defined")

@@ -39,9 +39,15 @@ def split_into(x: Tensor, lengths: Sequence[int], axis: int) -> list[Tensor]:
 
 @operator("Split", versions=(1, 2, 11, 13, 18), allowance=exact)
 def split(
-    x: Stored, split: Integers | None = None, *, axis: int = 0, num_outputs: int | None = None, ctx: Context
+    x: Stored,
+    given: Tensor | None = None,
+    *,
+    split: Sequence[int] = (),
+    axis: int = 0,
+    num_outputs: int | None = None,
+    ctx: Context,
 ) -> tuple[Tensor, ...]:
-    count, lengths = ctx.output_count, [] if split is None else integers(split)
+    count, lengths = ctx.output_count, integers(split if given is None else given)
     if num_outputs is not None:
         if lengths or num_outputs != count:
             raise ValueError(f"num_outputs must equal its {count} outputs, and excludes the input split")

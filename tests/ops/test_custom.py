@@ -1,0 +1,65 @@
+"""Operators that users register."""
+
+import numpy as np
+import pytest
+
+import refinterp
+from refinterp import backend
+from refinterp.oracle.custom import register_operator
+from refinterp.oracle.registry import OPERATORS
+from tests.models import evaluate, normal, single_node
+from tests.ops.statuses import verdicts
+
+DOMAIN = "com.example"
+X = normal(50)
+
+
+@pytest.fixture(autouse=True)
+def _forget_afterwards():
+    yield
+    OPERATORS.pop((DOMAIN, "Mine"), None)
+
+
+def test_function_gets_float64_inputs_and_attributes():
+    register_operator(DOMAIN, "Mine", lambda x, *, by: x / by)
+    assert evaluate("Mine", np.float32(1), by=3, domain=DOMAIN, domain_version=7) == 1 / 3
+
+
+def test_results_take_the_first_float_input_type_or_their_own():
+    register_operator(DOMAIN, "Mine", lambda n, x: (x * n, x > 0))
+    outputs = backend.run_model(*single_node("Mine", 2, X.astype(np.float16), outputs=2, domain=DOMAIN))
+    assert [y.dtype for y in outputs] == [np.float16, bool]
+
+
+@pytest.mark.parametrize(
+    ("allowance", "error", "status"),
+    [
+        ({}, 0, "right"),
+        ({}, 3e-7, "wrong"),
+        ({"ulps": 4}, 3e-7, "right"),
+        ({"ulps": 4}, 1e-5, "wrong"),
+        ({"absolute": 1e-4}, 1e-5, "right"),
+    ],
+)
+def test_allowance(allowance, error, status):
+    register_operator(DOMAIN, "Mine", np.sin, **allowance)
+    y = (np.sin(X.astype(float)) * (1 + error)).astype(np.float32)
+    assert verdicts(*single_node("Mine", X, domain=DOMAIN), {"y0": y}) == {status}
+
+
+def test_function_cannot_change_its_input():
+    register_operator(DOMAIN, "Mine", lambda x: np.negative(x, out=x))
+    with pytest.raises(refinterp.BadInput, match="read-only"):
+        evaluate("Mine", X.astype(float), domain=DOMAIN)
+
+
+@pytest.mark.parametrize("domain", ["", "ai.onnx", "ai.onnx.ml"])
+def test_standard_domains_are_closed(domain):
+    with pytest.raises(refinterp.BadInput, match="ONNX's own domain"):
+        register_operator(domain, "Relu", abs)
+
+
+@pytest.mark.parametrize("ulps", [-1, np.inf, np.nan])
+def test_meaningless_allowance_is_refused(ulps):
+    with pytest.raises(refinterp.BadInput, match="ulps"):
+        register_operator(DOMAIN, "Mine", abs, ulps=ulps)
