@@ -1,11 +1,13 @@
 """Activation functions, in forms that keep their accuracy in the tails."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from refinterp.model.values import Tensor
+from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
+from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Edge, Rule, Step, basic_arithmetic, discrete
 from refinterp.oracle.ops.bounds import approximated, selection
@@ -90,8 +92,12 @@ def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return k.maximum(k.minimum(k.affine(x, alpha, beta), 1.0), 0.0)
 
 
-# The spec's log(exp(x) + 1) rounds a sum near 1.
-@operator("Softplus", versions=(1, 22), allowance=approximated(lambda _: 4.0))
+def _softplus_error(step: Step) -> Tensor:
+    """The spec's log(exp(x) + 1) rounds a sum near 1. As n·log 2 + log(2^-n + exp(r)), terms as large as x cancel."""
+    return 4 + 4 * np.minimum(np.abs(step.input(0)), 128)
+
+
+@operator("Softplus", versions=(1, 22), allowance=approximated(_softplus_error))
 def softplus(x: Tensor) -> Tensor:
     return k.add(k.maximum(x, 0.0), k.log1p(k.exp(-np.abs(x))))
 
@@ -105,9 +111,18 @@ def softsign(x: Tensor) -> Tensor:
     return np.where(np.isinf(x), np.sign(x), k.div(x, k.add(np.abs(x), 1.0)))
 
 
-def _gated(gate_error: float, edge: Edge = Edge.SMOOTH) -> Rule:
+def _gated(gate_error: Callable[[Step], float], edge: Edge = Edge.SMOOTH) -> Rule:
     """The inputs multiply a gate between 0 and 1, and so its absolute error, which is `gate_error` times u."""
-    return approximated(lambda step: gate_error * np.abs(math.prod(map(step.input, range(len(step.inputs))))), edge)
+    return approximated(lambda step: gate_error(step) * np.abs(math.prod(widen(list(step.inputs)))), edge)
+
+
+def _float32_constant(step: Step) -> float:
+    """Some of the spec's function bodies round their constants to float32, even for a float64 input."""
+    return precision(FLOAT32).unit / step.unit
+
+
+_by_sigmoid = _gated(lambda _: 6)
+_by_gelu = _gated(lambda step: 8 + _float32_constant(step) * (step.attributes["approximate"] == "tanh"))
 
 
 def _through_gate(x: Tensor, gate: Tensor) -> Tensor:
@@ -116,17 +131,17 @@ def _through_gate(x: Tensor, gate: Tensor) -> Tensor:
     return np.where(gate == 0, 0.0, y) if np.isnan(y).any() else y
 
 
-@operator("HardSwish", versions=(14, 22), allowance=_gated(2, Edge.KINK))
+@operator("HardSwish", versions=(14, 22), allowance=_gated(lambda step: 2 + _float32_constant(step), Edge.KINK))
 def hard_swish(x: Tensor) -> Tensor:
     return _through_gate(x, k.div(k.maximum(k.minimum(k.add(x, 3.0), 6.0), 0.0), 6.0))
 
 
-@operator("Swish", versions=(24,), allowance=_gated(6))
+@operator("Swish", versions=(24,), allowance=_by_sigmoid)
 def swish(x: Tensor, *, alpha: float) -> Tensor:
     return _through_gate(x, k.sigmoid(x if alpha == 1 else k.mul(x, alpha)))
 
 
-@operator("Mish", versions=(18, 22), allowance=_gated(6))
+@operator("Mish", versions=(18, 22), allowance=_by_sigmoid)
 def mish(x: Tensor) -> Tensor:
     return _through_gate(x, k.tanh(softplus(x)))
 
@@ -138,7 +153,7 @@ _ROOT_HALF_HEAD, _ROOT_HALF_REST = 0.7071067690849304, 1.2101617104478969e-08
 
 def _normal_tail(x: Tensor) -> Tensor:
     """erfc(x / √2), which would magnify the rounding of its argument x² times. Products of float32s recover that."""
-    z, head = k.mul(x, _ROOT_HALF), x.astype(np.float32).astype(np.float64)
+    z, head = k.mul(x, _ROOT_HALF), x.astype(FLOAT32).astype(FLOAT64)
     lost = (head * _ROOT_HALF_HEAD - z) + head * _ROOT_HALF_REST + (x - head) * _ROOT_HALF
     return k.sub(k.erfc(z), lost * (2 / math.sqrt(math.pi)) * k.exp(-z * z))
 
@@ -150,7 +165,7 @@ def _normal_probability(x: Tensor) -> Tensor:
     return probability
 
 
-@operator("Gelu", versions=(20,), allowance=_gated(8))
+@operator("Gelu", versions=(20,), allowance=_by_gelu)
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "none":
         return _through_gate(x, _normal_probability(x))
@@ -160,13 +175,13 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
     raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
-@operator("GeGLU", versions=(29,), allowance=_gated(8))
+@operator("GeGLU", versions=(29,), allowance=_by_gelu)
 def geglu(a: Tensor, b: Tensor, *, approximate: str) -> Tensor:
     require_same_shape(a, b)
     return k.mul(gelu(a, approximate=approximate), b)
 
 
-@operator("SwiGLU", versions=(28,), allowance=_gated(6))
+@operator("SwiGLU", versions=(28,), allowance=_by_sigmoid)
 def swiglu(a: Tensor, b: Tensor, *, alpha: float) -> Tensor:
     require_same_shape(a, b)
     return k.mul(swish(a, alpha=alpha), b)

@@ -20,7 +20,7 @@ from refinterp.oracle.allowance import (
     sum_of_terms,
 )
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.bounds import approximated, finite_part, open_where, selection
+from refinterp.oracle.ops.bounds import approximated, open_where, selection
 from refinterp.oracle.ops.broadcasting import aligned, require_broadcast, require_same_shape
 from refinterp.oracle.ops.integers import divide_truncating, numeric_operator, overflowed, to_integer
 from refinterp.oracle.registry import operator
@@ -81,8 +81,7 @@ def _remainder_bound(step: Step) -> Bounds:
     if not is_float(a.dtype):
         return open_where(b == 0)
     product = np.minimum(2 * step.unit * np.abs(a), max(2.0**-13, 2 * step.unit) * np.abs(b))
-    limit = finite_part(product + 2 * step.unit * np.abs(step.result), step.result)
-    return Bound(limit, correctly_rounded=True)
+    return Bound(product + 2 * step.unit * np.abs(step.result), correctly_rounded=True)
 
 
 @operator("Mod", versions=(10, 13, 28), allowance=Rule("elementwise", _remainder_bound, Edge.JUMP))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step
@@ -23,24 +23,28 @@ selection = Rule("exact", _nan_is_open, Edge.KINK)
 """Max, Relu and the like. The spec doesn't order NaN, so it may win or lose."""
 
 
-def finite_part(limit: Tensor, result: Tensor) -> Tensor:
-    """An infinite or NaN result has no rounding error, and must not be taken for an open one."""
-    if np.isfinite(limit).all():
-        return limit
-    return np.where(np.isfinite(result) & ~np.isnan(limit), limit, 0.0)
+def working_precision(step: Step) -> Precision:
+    """Runtimes do the intermediate steps of a half type in float32."""
+    return precision(FLOAT64 if step.dtype == FLOAT64 else FLOAT32)
+
+
+def polynomial_unit(step: Step) -> float:
+    """The u that approximations are measured in. A half type loses far fewer of its own, so it gets a quarter."""
+    return max(working_precision(step).unit, step.unit / 4)
 
 
 def approximated(absolute: Callable[[Step], k.Operand] = lambda _: 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
     """A function that runtimes replace by a polynomial: 8 ulps, plus `absolute` times u for what the formula loses.
 
-    Vector libraries promise 4 ulps, and a formula may chain two of their functions. Half types are computed in float32
-    or by shorter polynomials, and get a quarter of all that. Scaling by 2^n flushes results just above the subnormals.
+    Vector libraries promise 4 ulps, and a formula may chain two of their functions. An exponential's scaling by 2^n
+    may underflow or overflow a factor of two early.
     """
 
     def bound(step: Step) -> Bounds:
-        wide = precision(FLOAT64 if step.dtype == FLOAT64 else FLOAT32)
-        unit, result = max(wide.unit, step.unit / 4), step.result
-        floor = k.add(k.mul(absolute(step), unit), 2 * wide.smallest_normal)
-        return Bound(finite_part(k.affine(np.abs(result), 16 * unit, floor), result))
+        unit, wide, result = polynomial_unit(step), working_precision(step), step.result
+        size = np.abs(result)
+        limit = k.affine(size, 16 * unit, k.affine(np.asarray(absolute(step)), unit, 2 * wide.smallest_normal))
+        huge = size > wide.largest / 2
+        return Bound(limit, neighbour=np.where(huge, result * np.inf, result) if huge.any() else None)
 
     return Rule("elementwise", bound, edge)

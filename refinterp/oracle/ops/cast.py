@@ -21,7 +21,7 @@ from refinterp.model.dtypes import (
     round_to,
 )
 from refinterp.model.values import Data, Tensor, Typed, narrow, widen
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, discrete, either, exact
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, discrete, exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.integers import fits, to_integer
@@ -163,7 +163,7 @@ def _rule_of_conversion(step: Step) -> Rule:
     return exact if _only_widens(source, target) else Rule("exact", _conversion_bound, Edge.JUMP)
 
 
-_conversion = either("exact", _rule_of_conversion)
+_conversion = Rule("exact", edge=Edge.JUMP, select=_rule_of_conversion)
 
 
 @operator("Cast", versions=(1, 6, 9, 13, 19, 21, 23, 24, 25, 28), allowance=_conversion)

@@ -8,7 +8,6 @@ import numpy as np
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound
-from refinterp.oracle.ops.bounds import finite_part
 from refinterp.oracle.ops.integers import numeric_operator
 from refinterp.oracle.registry import operator
 
@@ -24,7 +23,7 @@ def _running_sum(magnitude: Callable[[Step], Tensor], result: Callable[[Step], T
         for power in range(len(limits).bit_length() + 1):
             part, count = slice(2**power // 2, 2**power), min(2**power, len(limits))
             limits[part] = sum_bound(sizes[part], sums[part], count, step.dtype).limit
-        return Bound(finite_part(limit, step.result))
+        return Bound(limit)
 
     return Rule("sum", bound)
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Rule, Step
+from refinterp.oracle.ops.bounds import working_precision
 from refinterp.oracle.registry import operator
 
 _LONGEST_DIRECT = 64
@@ -95,18 +95,19 @@ def _transform(z: Tensor, n: int, *, onesided: int, inverse: int = 0) -> Tensor:
 
 
 def _per_frame(step: Step, axis: int) -> Bound:
-    """An FFT spreads its error over all bins, so it follows the frame's norm and not the bin's own size.
+    """An FFT spreads its error over all bins, so it follows the frame's peak and not the bin's own size.
 
-    Twiddles from angles that were not reduced first, as in a plain sum or a chirp, are each off by about n·u, which
-    comes to √n·u of the norm. The cap keeps a 0.1% error in sight in long transforms.
+    A plain sum or a chirp may round angles of up to 2πn without reducing them, which costs several times n·u. Beyond
+    0.08% that is no longer taken for rounding, since exact angles are easy to have.
     """
-    y = step.result
-    n, wide = y.shape[axis], min(step.unit, precision(FLOAT32).unit)
-    norm, peak = k.sqrt(k.reduce("sum", k.mul(y, y), (axis, -1))), k.reduce("max", np.abs(y), (axis, -1))
-    limit = np.minimum(wide * (16 + 8 * math.sqrt(n)) * norm, wide * 2**13 * peak)
+    peak, n = k.reduce("max", np.abs(step.result), (axis, -1)), step.result.shape[axis]
+    if step.attributes["onesided"] and not step.attributes.get("inverse"):
+        n *= 2
+    wide = working_precision(step).unit
+    relative = min(wide * (32 + 16 * n), 8e-4)
     if step.unit > wide:  # each stage of butterflies may round to the half type
-        limit = limit + step.unit * (2 + math.sqrt(math.log2(n))) * peak
-    return Bound(np.where(np.isfinite(norm), limit, np.inf))
+        relative += step.unit * (2 + math.sqrt(math.log2(n)))
+    return Bound(np.where(np.isfinite(peak), relative * peak, np.inf))
 
 
 def _dft_bound(step: Step) -> Bound:

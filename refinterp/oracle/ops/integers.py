@@ -1,13 +1,14 @@
 """Integer results of operators that are defined on real numbers."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float, is_integer
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, either
+from refinterp.oracle.allowance import Bound, Bounds, Rule, Step
 from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.registry import F, operator
 
@@ -55,7 +56,7 @@ def numeric_operator(name: str, *, versions: Iterable[int], allowance: Rule) -> 
 
     def register(function: F) -> F:
         on_integers = Rule("exact", lambda step: _integer_bound(function, step))
-        rule = either(allowance.kind, lambda step: on_integers if is_integer(step.output_types[0]) else allowance)
+        rule = replace(allowance, select=lambda step: on_integers if is_integer(step.output_types[0]) else allowance)
         return operator(name, versions=versions, allowance=rule)(function)
 
     return register

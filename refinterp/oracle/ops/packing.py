@@ -10,7 +10,6 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision, round_
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact
-from refinterp.oracle.ops.bounds import finite_part
 from refinterp.oracle.ops.cast import element_type
 from refinterp.oracle.registry import operator
 
@@ -124,7 +123,7 @@ def _decoding_bound(step: Step) -> Bounds:
     blocks = np.abs(step.result).reshape(-1, _format(step.attributes["format"]).elements)
     largest = blocks.max(1, keepdims=True, initial=0, where=np.isfinite(blocks))
     limit = 4 * precision(FLOAT32).unit * largest + 2 * step.unit * blocks
-    return Bound(finite_part(limit.reshape(step.result.shape), step.result), correctly_rounded=True)
+    return Bound(limit.reshape(step.result.shape), correctly_rounded=True)
 
 
 @operator("DequantizePacked", versions=(29,), allowance=Rule("elementwise", _decoding_bound))

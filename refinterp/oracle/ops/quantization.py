@@ -8,8 +8,8 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either
-from refinterp.oracle.ops.bounds import finite_part, open_where
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.cast import E8M0, bit_width, element_type, to_float
 from refinterp.oracle.registry import Stored, operator
 
@@ -34,7 +34,7 @@ class Grid:
 
     def slack(self, steps: Tensor, relative: k.Operand) -> Tensor:
         """How far rounding can move `steps`. A fused kernel adds the zero point first, and rounds that sum too."""
-        return finite_part((relative + _SINGLE) * np.abs(steps) + _SINGLE * np.abs(self.zero), steps)
+        return np.where(np.isinf(steps), 0.0, (relative + _SINGLE) * np.abs(steps) + _SINGLE * np.abs(self.zero))
 
     def between(self, low: Tensor, high: Tensor, result: Tensor) -> Bound:
         """Admits whatever a value between `low` and `high` steps rounds to."""
@@ -125,7 +125,7 @@ def _dequantize_bound(step: Step) -> Bounds:
     layout = step.attributes.get("axis", 1), step.attributes.get("block_size", 0)
     scale, zero = (spread(real(step.input(index)), step.result, *layout) for index in (1, 2))
     limit = k.affine(np.abs(step.result), 4 * step.unit, 2 * _SINGLE * np.abs(zero * scale))
-    return Bound(finite_part(limit, step.result), correctly_rounded=True)
+    return Bound(limit, correctly_rounded=True)
 
 
 @operator(
@@ -167,11 +167,11 @@ def _dynamic_bound(step: Step) -> Bounds:
     x = step.input(0)
     scale, (zero, of_zero) = _dynamic_range(x)[1], _zero_point_bound(x)
     if not np.isfinite(scale):
-        return [Bound(np.inf)] * len(step.outputs)
+        return [Bound(np.inf)] * 3
     of_y = _dynamic_steps(x, scale, zero, step.result)
     if of_zero.neighbour != zero:  # the other zero point moves every element
         of_y = replace(of_y, limit=1.0 + (of_y.neighbour != step.result))
-    return [of_y, Bound(6 * _SINGLE * scale, correctly_rounded=True), of_zero][: len(step.outputs)]
+    return [of_y, Bound(6 * _SINGLE * scale, correctly_rounded=True), of_zero]
 
 
 def _fits_no_zero_point(step: Step, outputs: Sequence[Data]) -> str | None:
@@ -198,7 +198,7 @@ def _quantize_in_float32(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     return Grid(UINT8, zero).nearest(widen(round_to(k.div(x, round_to(scale, FLOAT32)), FLOAT32)))
 
 
-@operator("DynamicQuantizeLinear", versions=(11,), allowance=either("tie", _dynamic_rule))
+@operator("DynamicQuantizeLinear", versions=(11,), allowance=Rule("tie", edge=Edge.JUMP, select=_dynamic_rule))
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, scale = _dynamic_range(x)
     zero = _quantize_in_float32(-low, scale, np.zeros(()))

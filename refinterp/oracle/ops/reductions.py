@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, precision
+from refinterp.model.dtypes import FLOAT64, integer_range, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum_of_terms
-from refinterp.oracle.ops.bounds import finite_part, selection
+from refinterp.oracle.ops.bounds import polynomial_unit, selection, working_precision
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
 
@@ -88,7 +88,7 @@ def reduce_sum_square(x: Tensor, axes: Axes) -> Tensor:
 def _norm_bound(step: Step) -> Bounds:
     """The sum rule, and room for squares that underflow."""
     bound = sum_bound(step.result, step.result, _count(step), step.dtype)
-    lost = _count(step) * precision(FLOAT64 if step.dtype == FLOAT64 else FLOAT32).smallest_normal
+    lost = _count(step) * working_precision(step).smallest_normal
     return Bound(bound.limit + math.sqrt(lost), bound.share)
 
 
@@ -100,7 +100,7 @@ def reduce_l2(x: Tensor, axes: Axes) -> Tensor:
 def _logarithm_bound(step: Step, condition: Tensor, size: Tensor) -> Bound:
     """The sum's relative error, `condition` being Σ|terms| / |Σ terms|, and 8 ulps of numbers as large as `size`."""
     of_sum = sum_bound(condition, np.ones(()), _count(step), step.dtype).limit
-    return Bound(finite_part(of_sum + max(16 * min(step.unit, 2.0**-24), 4 * step.unit) * size, step.result))
+    return Bound(of_sum + 16 * polynomial_unit(step) * size)
 
 
 def _log_sum_bound(step: Step) -> Bounds:

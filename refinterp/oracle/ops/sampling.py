@@ -180,7 +180,7 @@ def _not_dropout(step: Step, outputs: Sequence[Data]) -> str | None:
     return _miscount(~telling, np.full(telling.shape, ratio), step.unit, "dropped")
 
 
-_unfilled_mask = Rule("exact", lambda step: [Bound(), Bound(np.inf)][: len(step.outputs)])
+_unfilled_mask = Rule("exact", lambda step: [Bound(), Bound(np.inf)])
 """Before opset 12, the spec doesn't say what the mask holds outside training."""
 
 

@@ -39,7 +39,7 @@ _FUNCTIONS: list[tuple[str, tuple[int, ...], Callable[[Tensor], Tensor], Rule]] 
     ("Sin", (7, 22), k.sin, approximated(_reduced_argument)),
     ("Cos", (7, 22), k.cos, approximated(_reduced_argument)),
     ("Tan", (7, 22), k.tan, approximated(lambda step: _reduced_argument(step) * (1 + step.result**2))),
-    ("Asin", (7, 22), k.asin, _relative),
+    ("Asin", (7, 22), k.asin, _through_one),
     ("Acos", (7, 22), k.acos, _through_one),
     ("Atan", (7, 22), k.atan, _relative),
     ("Sinh", (9, 22), k.sinh, approximated(lambda step: 4 + _growth(step))),
