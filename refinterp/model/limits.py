@@ -32,7 +32,7 @@ ITERATIONS = Limit("REFINTERP_MAX_ITERATIONS", 100_000)
 
 def require_size(shape: Iterable[int]) -> None:
     """Call before allocating a tensor whose shape the model chose."""
-    dims = [int(dim) for dim in shape]
+    dims = list(map(int, shape))
     count = math.prod(dims)
-    if count > 1024:  # spares small tensors the look-up
+    if count > 1024 and count > ELEMENTS.value():  # on every node's path, so the look-up and the message wait
         ELEMENTS.require(count, f"a tensor of shape {dims} ({count:,} elements)")
