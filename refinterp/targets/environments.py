@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from refinterp import progress
+from refinterp.cache import cache_folder
 from refinterp.errors import BadInput
-from refinterp.targets.cache import cache_folder
 from refinterp.targets.catalog import Choice, Framework, Recipe
 from refinterp.targets.interface import TargetUnavailable
 from refinterp.targets.pythons import conda_command, find_python, how_to_get, release, uv_command
@@ -40,7 +40,7 @@ def environment_for(choice: Choice, python: str | None = None) -> Environment:
         environment = Environment(sys.executable)
     else:
         environment = build(recipe_for(choice), f"{choice.name} {version_of(choice)}")
-    return replace(environment, extra=choice.framework.variables)
+    return replace(environment, extra={**environment.extra, **choice.framework.variables})
 
 
 def users_environment(python: str) -> Environment:
@@ -111,7 +111,8 @@ def build(recipe: Recipe, purpose: str) -> Environment:
                     _install(recipe, home, purpose)
         except OSError as error:
             raise TargetUnavailable(f"can't install {purpose}: {error}; REFINTERP_CACHE picks another folder") from None
-    return Environment(str(home / "venv/bin/python"), home / "conda/lib" if recipe.conda else None)
+    keep_bytecode = {"PYTHONDONTWRITEBYTECODE": ""}  # uv compiles nothing, and TensorFlow's source takes 6 s each time
+    return Environment(str(home / "venv/bin/python"), home / "conda/lib" if recipe.conda else None, keep_bytecode)
 
 
 def _install(recipe: Recipe, home: Path, purpose: str) -> None:
@@ -138,7 +139,7 @@ def _commands(recipe: Recipe, home: Path) -> list[list[str]]:
     conda = conda_command(home / "conda", packages) if packages else None
     commands = [conda] if conda else []
     commands.append([*uv_command(), "venv", "--no-project", "--python", python, str(home / "venv")])
-    install = [*uv_command(), "pip", "install", "--quiet", "--compile-bytecode", "--python", str(home / "venv")]
+    install = [*uv_command(), "pip", "install", "--quiet", "--python", str(home / "venv")]
     commands.append([*install, *recipe.requirements])
     if recipe.no_deps:
         commands.append([*install, "--no-deps", *recipe.no_deps])

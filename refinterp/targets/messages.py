@@ -5,7 +5,7 @@ import signal
 
 _NOISE = re.compile(
     r"Traceback \(most|Stack trace|\[bt\]|File \"|in user code|Exception from \S+:\d+:$|Check '.*' failed at \S+:$"
-    r"|==> Context|Model wasn't fully converted|Summary:$|FrontEnd API failed with"
+    r"|-+$|==> Context|Model wasn't fully converted|Summary:$|FrontEnd API failed with"
 )
 _LOCATIONS = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |Load model from \S+ failed:|\[\d\d:\d\d:\d\d\] |\x1b\[[\d;]*m"

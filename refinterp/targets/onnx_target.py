@@ -8,7 +8,7 @@ import numpy as np
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, tensors_in
-from refinterp.targets.catalog import CONVERTERS, Choice, validate_target
+from refinterp.targets.catalog import CONVERTERS, Choice
 from refinterp.targets.environments import environment_for
 from refinterp.targets.interface import Crashed, Refused, Session, Target, Trace
 from refinterp.targets.model_files import ModelFiles
@@ -16,19 +16,6 @@ from refinterp.targets.patience import Patience
 from refinterp.targets.worker import Held, Worker
 
 SCRIPT_SECONDS = 120.0
-
-
-def open_target(
-    spec: str, *, options: Mapping[str, str] | None = None, python: str | None = None, timeout: float | None = None
-) -> Target:
-    """Builds the environment if need be, but does not wait for the framework to start.
-
-    So `version` and `load` may also raise `BadInput` (a bad option or backend module) or `TargetUnavailable`.
-    """
-    choice = validate_target(spec)
-    if "onnx" not in choice.framework.formats:
-        raise BadInput(f"{choice.name} does not run ONNX models, only {' and '.join(choice.framework.formats)} files")
-    return OnnxTarget(choice, options or {}, python, timeout)
 
 
 class OnnxTarget(Target):
@@ -45,13 +32,16 @@ class OnnxTarget(Target):
 
     @property
     def version(self) -> str:  # type: ignore[override]
-        return str(self._description()["version"])
+        return str(self.description()["version"])
 
     def load(self, model: Model, *, optimize: bool) -> Session:
         return OnnxSession(self, model, optimize)
 
     def standalone(self, model: Model) -> Model:
-        newest = self._description().get("ir_version")
+        return self.with_readable_ir_version(model)
+
+    def with_readable_ir_version(self, model: Model) -> Model:
+        newest = self.description().get("ir_version")
         if newest is None or model.proto.ir_version <= newest or _needs_ir_version(model) > newest:
             return model
         self.note(f"The IR version was lowered to {newest}, the newest that this release reads.")
@@ -84,17 +74,20 @@ class OnnxTarget(Target):
             self.note(f"The framework's output is in {self.worker.kept_log}.")
             raise
 
-    def _description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
+        """What the converter's `describe` returned."""
         description: dict[str, Any] = self.worker.ready()
         if self._required_version not in (None, found := description["version"]):
             raise BadInput(f"--python has {self.name} {found}, not {self._required_version}; drop one of the two")
+        for note in description.get("notes", ()):
+            self.note(note)
         return description
 
 
 class OnnxSession(Session):
     def __init__(self, target: OnnxTarget, model: Model, optimize: bool) -> None:
         self._target, self._model, self._optimize = target, model, optimize
-        self._loaded = target.standalone(model)
+        self._loaded = target.with_readable_ir_version(model)
         self._size = sum(array.nbytes for array in model.weights.values())
         self._path = target.files.write(self._loaded)
         try:

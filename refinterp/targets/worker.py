@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from refinterp import converters
+from refinterp.cache import cache_folder
 from refinterp.converters import wire
 from refinterp.errors import BadInput
 from refinterp.targets import messages
-from refinterp.targets.cache import cache_folder
 from refinterp.targets.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
 from refinterp.targets.scratch import Scratch

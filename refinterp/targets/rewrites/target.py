@@ -1,0 +1,128 @@
+"""A target whose importer needs rewrites. The model is tried at its own opset first, and lowered only if refused."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from refinterp.model.feeds import resolve_feeds
+from refinterp.model.graph import Model, tensor_type
+from refinterp.model.values import Data, identical, typed
+from refinterp.targets.interface import Refused, Session, TargetFailure, Trace
+from refinterp.targets.onnx_target import OnnxSession, OnnxTarget
+from refinterp.targets.rewrites.draft import Draft
+from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
+from refinterp.targets.rewrites.passes import PASSES, folding_note
+from refinterp.targets.rewrites.verify import verify
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    model: Model
+    notes: tuple[str, ...] = ()
+    """Empty if the graph is as it was."""
+
+    def through(self, passes: Sequence[str]) -> "Rewritten":
+        model, notes = self.model, list(self.notes)
+        for name in passes:
+            draft = Draft(model)
+            notes.extend(filter(None, [PASSES[name](draft)]))
+            model = draft.finish()
+        return Rewritten(model, tuple(notes))
+
+
+class RewritingTarget(OnnxTarget):
+    def load(self, model: Model, *, optimize: bool) -> Session:
+        """The import waits for the first run, because old importers need the inputs' shapes."""
+        self.description()
+        return RewritingSession(self, model, optimize)
+
+    def standalone(self, model: Model) -> Model:
+        session = RewritingSession(self, model, optimize=False)
+        with session, suppress(TargetFailure):
+            session.run(resolve_feeds(model, None)[1].values)
+        return super().standalone(session.rewritten.model)
+
+    def candidates(self, model: Model) -> Iterator[Rewritten]:
+        """The least rewritten first."""
+        least = Rewritten(model).through(self.framework.rewrites)
+        yield least
+        for opset in self.description().get("opsets", ()):
+            draft = Draft(least.model)
+            try:
+                if not lower_opset(draft, opset):
+                    continue
+            except CannotLower:
+                return
+            notes = (*least.notes, f"opset lowered to {opset}", *filter(None, [folding_note(draft.fold())]))
+            yield Rewritten(draft.finish(), notes).through(self.framework.rewrites)
+
+
+class RewritingSession(Session):
+    def __init__(self, target: RewritingTarget, model: Model, optimize: bool) -> None:
+        self._target, self._model, self._optimize = target, model, optimize
+        self.rewritten = Rewritten(model)
+        """What ran last, or else what was tried first."""
+        self._session: Session | None = None
+        self._feeds: list[Data] = []
+
+    def run(self, feeds: Mapping[str, Data]) -> Trace:
+        values = [feeds[name] for name in self._model.inputs]
+        if self._session is not None and list(map(_shape, values)) == list(map(_shape, self._feeds)):
+            trace = self._run(self.rewritten.model, values)
+            if self.rewritten.notes and not identical(values, self._feeds):
+                verify(self._model, self.rewritten.model, feeds)
+        else:
+            trace = self._import(feeds, values)
+        self._feeds = values
+        return trace
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
+
+    def _import(self, feeds: Mapping[str, Data], values: list[Data]) -> Trace:
+        refusals = []
+        for candidate in self._target.candidates(_with_shapes(self._model, feeds)):
+            self.close()
+            if not refusals:
+                self.rewritten = candidate
+            try:
+                trace = self._run(candidate.model, values)
+                if candidate.notes:
+                    verify(self._model, candidate.model, feeds)
+            except Refused as refusal:
+                refusals.append(refusal)
+                continue
+            self.rewritten = candidate
+            for note in candidate.notes:
+                self._target.note(f"Rewritten for the importer, and verified by the oracle: {note}.")
+            return trace
+        self.close()
+        raise refusals[0]
+
+    def _run(self, model: Model, values: list[Data]) -> Trace:
+        """Outputs that are weights by now don't go through the importer, which might change their type."""
+        results = {**model.weights}
+        if computed := [info for info in model.proto.graph.output if info.name not in model.weights]:
+            if self._session is None:
+                draft = Draft(model)
+                draft.graph.ClearField("output")
+                draft.graph.output.extend(computed)
+                self._session = OnnxSession(self._target, draft.finish(), self._optimize)
+            results |= self._session.run(dict(zip(model.inputs, values, strict=True)))
+        return {old: results[new] for old, new in zip(self._model.outputs, model.outputs, strict=True)}
+
+
+def _shape(data: Data) -> tuple[int, ...] | None:
+    return data.shape if isinstance(data, np.ndarray) else None
+
+
+def _with_shapes(model: Model, feeds: Mapping[str, Data]) -> Model:
+    draft = Draft(model)
+    for info in draft.graph.input:
+        if info.name in model.inputs and info.type.HasField("tensor_type"):
+            info.type.CopyFrom(tensor_type(typed(feeds[info.name]).dtype, feeds[info.name].shape))
+    return draft.finish()
