@@ -146,7 +146,7 @@ def _attention_bound(step: Step) -> Bounds:
     of_y = sum_bound(grouped_matmul(p, attended.value, absolute=True), y, p.shape[3], step.dtype).limit
     of_y = merge_heads(of_y + grouped_matmul(of_p, attended.value, absolute=True), step.result.ndim)
     of_stage = (of_scores, of_capped, of_masked, of_p)[step.attributes["qk_matmul_output_mode"]]
-    return [Bound(of_y, share=0.05), Bound(), Bound(), Bound(of_stage, share=0.125)][: len(step.outputs)]
+    return [Bound(of_y, share=0.05), Bound(), Bound(), Bound(of_stage, share=0.125)]
 
 
 @operator("Attention", versions=(23, 24, 25), allowance=Rule("softmax", _attention_bound))

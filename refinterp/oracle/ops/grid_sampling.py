@@ -37,14 +37,18 @@ def _pixel_coordinates(grid: Tensor, size: int, align_corners: int) -> Tensor:
     return (grid + 1) * (size - 1) / 2 if align_corners else ((grid + 1) * size - 1) / 2
 
 
-def _slack(grid: Tensor, size: int, mode: str, ctx: Context) -> Tensor:
-    """A grid value with few digits is scaled without rounding, so a tie on it follows the spec."""
+def _slack(grid: Tensor, size: int, mode: str, padding_mode: str, ctx: Context) -> Tensor:
+    """A grid value with few digits is scaled without rounding, so a tie on it follows the spec.
+
+    The spec doesn't say whether a tie outside the image is broken before it is reflected, or after.
+    """
     dtype = max((t for t in ctx.input_types if t is not None and is_float(t)), key=lambda t: precision(t).unit)
     slack = precision(dtype).unit * size * (2 * np.abs(grid) + 2)
     if mode != "nearest":
         return slack
     steps = [value * factor for value in (grid, grid + 1) for factor in (1, size, size - 1)]
-    return np.where(np.logical_and.reduce([is_representable(step, dtype) for step in steps]), 0.0, slack)
+    exact = np.logical_and.reduce([is_representable(step, dtype) for step in steps])
+    return np.where(exact & ((np.abs(grid) <= 1) | (padding_mode != "reflection")), 0.0, slack)
 
 
 def _padded(positions: Tensor, size: int, padding_mode: str, align_corners: int) -> Tensor:
@@ -93,7 +97,7 @@ def grid_sample(
         size, normalised = space[axis], points[..., -1 - axis]  # the grid lists the innermost axis first
         at = _pixel_coordinates(normalised, size, align_corners)
         if axis in probe.directions:
-            at = probe.moved(axis, at, _slack(normalised, size, mode, ctx))
+            at = probe.moved(axis, at, _slack(normalised, size, mode, padding_mode, ctx))
         if mode == "nearest":
             return Taps(interpolation.to_indices(np.rint(_padded(at, size, padding_mode, align_corners))), np.ones(()))
         beyond = np.abs(normalised) > 1
@@ -114,13 +118,12 @@ def grid_sample(
 
 
 def _affine_grid_bound(step: Step) -> Bounds:
-    """The base positions carry an absolute error. A single position can't be both corners, so it may be either."""
+    """The base positions carry an absolute error. A single position can't be both corners, so it is left open."""
     theta, space = np.abs(step.input(0)), step.result.shape[1:-1]
-    per_point = (len(theta), *[1] * len(space), len(space))
-    magnitude = k.reduce("sum", theta, 2).reshape(per_point)
-    limit = sum_bound(2 * magnitude, step.result, len(space) + 1, step.dtype).limit
-    single = [column for column, size in enumerate(space[::-1]) if size == 1 and step.attributes["align_corners"]]
-    return Bound(limit + k.reduce("sum", theta[..., single], 2).reshape(per_point), share=0.125)
+    if 1 in space and step.attributes["align_corners"]:
+        return Bound(np.inf)
+    magnitude = k.reduce("sum", theta, 2).reshape(len(theta), *[1] * len(space), len(space))
+    return sum_bound(2 * magnitude, step.result, len(space) + 1, step.dtype)
 
 
 @operator("AffineGrid", versions=(20,), allowance=Rule("sum", _affine_grid_bound))

@@ -19,6 +19,7 @@ from refinterp.oracle.allowance import Bound, Step, sum_bound
 from refinterp.oracle.sensitivity import distance
 
 RADIUS = {"linear": 1, "cubic": 2}
+_JUMP_MARGIN = 1.05  # where rounding takes a point across an edge, the value on the other side is rounded too
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,9 @@ def interpolation_bound(step: Step, axes: Iterable[int], count: int, *, cubic: b
     if is_integer(y.dtype):
         overflows = np.isin(y, integer_range(y.dtype)) & cubic
         return Bound(np.where(overflows, np.inf, np.maximum(slopes, 1.0)))
-    probe = Probe(absolute=True, weight_error=cubic * min(1, precision(FLOAT32).unit / step.unit))
+    probe = Probe(absolute=True, weight_error=2 * cubic * min(1, precision(FLOAT32).unit / step.unit))
     magnitude = np.abs(step.again(np.abs(step.input(0)), *step.inputs[1:], probe=probe)[0])
-    limit = sum_bound(magnitude, np.abs(y), count, step.dtype).limit + slopes
+    limit = sum_bound(magnitude, np.abs(y), count, step.dtype).limit + _JUMP_MARGIN * slopes
     return Bound(np.where(np.isnan(limit), np.inf, limit), share=0.125)
 
 

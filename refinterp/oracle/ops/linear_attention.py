@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from refinterp.model.dtypes import FLOAT32
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
@@ -69,5 +70,5 @@ def linear_attention(
         y[:, :, t, None] = grouped_matmul(query[:, :, t, None], state)
         if traced:
             states[:, t] = state
-    state_type = ctx.input_types[0 if past is None else 3]
+    state_type = ctx.input_types[0 if past is None else 3] or FLOAT32
     return merge_heads(k.mul(y, scale or 1 / math.sqrt(width))), Typed(state, state_type), Typed(states, state_type)

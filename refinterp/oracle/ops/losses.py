@@ -85,7 +85,7 @@ def negative_log_likelihood_loss(
 def _cross_entropy_bound(step: Step) -> Bounds:
     log_probabilities = log_softmax_along(step.input(0), 1)
     error = log_softmax_limit(step.input(0), log_probabilities, 1, step.dtype)
-    return [_loss_bound(step, log_probabilities, error), Bound(error, share=0.125)][: len(step.outputs)]
+    return [_loss_bound(step, log_probabilities, error), Bound(error, share=0.125)]
 
 
 @operator("SoftmaxCrossEntropyLoss", versions=(12, 13), allowance=Rule("softmax", _cross_entropy_bound))

@@ -14,6 +14,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, either, sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
+from refinterp.oracle.ops.softmax import lanes
 from refinterp.oracle.registry import operator
 
 LONE_OUTPUT = Reading(
@@ -30,7 +31,6 @@ BODY_EPSILON = Reading(
 )
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
-_LONGEST_CHAIN, _FEWEST_LANES = 4096, 8
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,7 @@ class _Rows:
 
 
 def _sum_error(magnitude: Tensor, result: Tensor, count: int, dtype: np.dtype) -> Tensor:
-    """The sum rule. Long rows are summed in lanes or blocks, which divides their drift."""
-    lanes = min(max(count / _LONGEST_CHAIN, 1), _FEWEST_LANES)
-    return np.asarray(sum_bound(magnitude, result / lanes, count, dtype).limit)
+    return np.asarray(sum_bound(magnitude, result / lanes(count), count, dtype).limit)
 
 
 def _row_limits(rows: _Rows, dtype: np.dtype, *, one_pass: bool = False) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,7 +86,7 @@ def _rule(arrange: Callable[..., _Rows]) -> Rule:
     def bound(step: Step) -> Bounds:
         of_y, of_mean, relative = _row_limits(arrange(*map(widen, step.inputs), **step.attributes), step.dtype)
         limits = [of_y.reshape(step.result.shape), of_mean, *(relative * inverse for inverse in step.outputs[2:])]
-        return [Bound(limit, share=0.125) for limit in limits[: len(step.outputs)]]
+        return [Bound(limit, share=0.125) for limit in limits]
 
     return Rule("normalisation", bound)
 
@@ -167,7 +165,8 @@ def _batch_inference_bound(step: Step) -> Bounds:
 def _batch_training_bound(step: Step) -> Bounds:
     x, *parameters = map(widen, step.inputs)
     spatial, momentum = step.attributes.get("spatial", 1), step.attributes["momentum"]
-    rows = _batch(x, *_per_channel(x, parameters, spatial)[:2], step.attributes["epsilon"], spatial)  # type: ignore[call-arg]
+    scale, bias, *_ = _per_channel(x, parameters, spatial)
+    rows = _batch(x, scale, bias, step.attributes["epsilon"], spatial)
     of_y, of_mean, relative = _row_limits(rows, step.dtype)
     _, mean, variance = rows.normalize()
     saved = [of_mean, 2 * relative * (variance + rows.epsilon)]
@@ -176,7 +175,7 @@ def _batch_training_bound(step: Step) -> Bounds:
         for limit, old, new in zip(saved, parameters[2:], (mean, variance), strict=True)
     ]
     limits = [of_y, *running, *(limit.reshape(parameters[2].shape) for limit in saved)]
-    return [Bound(limit, share=0.125) for limit in limits[: len(step.outputs)]]
+    return [Bound(limit, share=0.125) for limit in limits]
 
 
 def _batch_rule(step: Step) -> Rule:

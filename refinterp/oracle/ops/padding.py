@@ -52,8 +52,9 @@ def _pad_with_constant(x: Tensor, widths: Widths, value: Any = None) -> Tensor:
     if value is None:
         value = "" if x.dtype == STRING else 0
     y = np.full(_padded_shape(x, widths), value, x.dtype)
-    kept = x[..., *(slice(max(-b, 0), max(n + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))]
-    y[..., *(slice(max(b, 0), max(b, 0) + n) for n, (b, _) in zip(kept.shape, widths, strict=True))] = kept
+    source = tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
+    target = tuple(slice(max(b, 0), max(n + b + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
+    y[target] = x[source]
     return y
 
 

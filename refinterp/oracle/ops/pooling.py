@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import integer_range, is_float
+from refinterp.model.dtypes import FLOAT32, integer_range, is_float, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either, sum_bound, sum_of_terms
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
+from refinterp.oracle.ops.bounds import open_where, selection
 from refinterp.oracle.ops.windows import PaddedWindow
 from refinterp.oracle.registry import operator
 
@@ -23,6 +24,12 @@ LATE_WINDOW = Reading(
     "Under `ceil_mode`, is there a window that starts beyond the input? The formula has one, which opset 22 drops.",
     default="it is dropped",
     alternative="it is kept",
+)
+NEGATIVE_SAME = Reading(
+    "AveragePool, MaxPool, LpPool",
+    "With a stride longer than the window, the formula for SAME padding can be negative. Does that crop the input?",
+    default="no: there is no padding",
+    alternative="yes: half of it, rounded towards zero, is cropped in front",
 )
 OVERHANG = Reading(
     "AveragePool",
@@ -46,6 +53,11 @@ def _window(x: Tensor, ctx: Context, geometry: dict[str, Any], *, drops_late: bo
     inside = tuple(min(count, (n + before - 1) // stride + 1) for n, before, stride, count in starts)
     if geometry.get("ceil_mode") and inside != window.output and (drops_late or not ctx.takes(LATE_WINDOW)):
         window = replace(window, output=inside)
+    if geometry["auto_pad"] in windows.SAME:
+        totals = windows.same_padding(x.shape[2:], window.strides, windows.extents(window.kernel, window.dilations))
+        cropping = tuple(int((total + (geometry["auto_pad"] == "SAME_LOWER")) / 2) for total in totals)
+        if cropping != window.before and ctx.takes(NEGATIVE_SAME):
+            window = replace(window, before=cropping)
     require_size((*x.shape[:2], *window.output))
     return window
 
@@ -109,15 +121,11 @@ def _positions(shape: Sequence[int], storage_order: int) -> Tensor:
 
 def _open_maxima(step: Step) -> Tensor:
     """The spec doesn't say how NaN ranks, nor what the maximum of no elements is."""
-    unranked = np.isnan(step.result)
-    if "kernel_shape" not in step.attributes:
-        return unranked
-    return unranked | (_counts(_window_of(step), step.inputs[0].shape[2:]) == 0)
+    return np.isnan(step.result) | (_counts(_window_of(step), step.inputs[0].shape[2:]) == 0)
 
 
 def _maximum_bound(step: Step) -> Bounds:
-    left_open = _open_maxima(step)
-    return Bound(np.where(left_open, np.inf, 0.0)) if left_open.any() else ()
+    return open_where(_open_maxima(step))
 
 
 def _objection_to_indices(step: Step, outputs: Sequence[Data]) -> str | None:
@@ -130,6 +138,7 @@ def _objection_to_indices(step: Step, outputs: Sequence[Data]) -> str | None:
             return f"{wrong} of {y.size} values are not their window's maximum"
     if indices is not None:
         positions = _positions(x.shape, step.attributes["storage_order"])
+        settled &= indices != step.outputs[1]
         for _, blocks, pixels in windows.taps(_window_of(step), x.shape[2:]):
             at, source = (..., *blocks), (..., *pixels)
             settled[at] &= (indices[at] != positions[source]) | (x[source] != y[at])
@@ -149,6 +158,8 @@ def max_pool(x: Tensor, *, ctx: Context, storage_order: int = 0, **geometry: Any
     y = k.pool("max", x, window)
     if not is_float(x.dtype):
         y = np.maximum(y, integer_range(x.dtype)[0]).astype(x.dtype)
+    elif not (counts := _counts(window, x.shape[2:])).all():
+        y = np.where(counts, y, np.nan)
     if ctx.output_count == 1:
         return (y,)
     positions, indices = _positions(x.shape, storage_order), np.full(y.shape, -1, np.int64)
@@ -159,7 +170,7 @@ def max_pool(x: Tensor, *, ctx: Context, storage_order: int = 0, **geometry: Any
     return y, indices
 
 
-@operator("GlobalMaxPool", versions=(1, 22), allowance=_maximum)
+@operator("GlobalMaxPool", versions=(1, 22), allowance=selection)
 def global_max_pool(x: Tensor) -> Tensor:
     return k.reduce("max", x, _spatial_axes(x))
 
@@ -171,9 +182,13 @@ def _lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 def _lp_bound(step: Step) -> Bounds:
-    """The root divides the sum's relative error by p. Powers taken through logarithms add u times the logarithm."""
-    y = step.result
-    of_sum = sum_bound(y, y, _window_size(step), step.dtype).limit / step.attributes["p"]
+    """The root divides the sum's relative error by p. Powers taken through logarithms add u times the logarithm.
+
+    The powers of small elements underflow, though their root would not.
+    """
+    y, p, count = step.result, step.attributes["p"], _window_size(step)
+    underflow = count * min(precision(step.dtype).smallest_normal, precision(FLOAT32).smallest_normal)
+    of_sum = sum_bound(y, y, count, step.dtype).limit / p + y * np.minimum(underflow / y**p, 1)
     return Bound(of_sum + step.unit * y * (8 + 2 * np.abs(np.log(np.where(y > 0, y, 1)))), share=0.125)
 
 
@@ -194,7 +209,7 @@ def _unpool_bound(step: Step) -> Bounds:
     """The spec doesn't say which of two different values for one index is kept."""
     x, indices, *rest = step.input(0), *step.inputs[1:]
     backwards = step.again(np.flip(x), np.flip(indices), *rest)[0]
-    return Bound(np.where(backwards == step.result, 0.0, np.inf))
+    return open_where(backwards != step.result)
 
 
 @operator("MaxUnpool", versions=(9, 11, 22), allowance=Rule("exact", _unpool_bound))

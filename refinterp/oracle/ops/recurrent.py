@@ -103,7 +103,7 @@ def _scan(cell: Cell, inputs: Tensor, state: State, lengths: Tensor, *, reverse:
     for t in range(lengths.max(initial=0))[:: -1 if reverse else 1]:
         running, following = (t < lengths)[:, None], cell(inputs[t], state)
         np.copyto(y[t], following[0], where=running)
-        state = following if running.all() else tuple(map(partial(np.where, running), following, state))
+        state = tuple(np.where(running, new, old) for new, old in zip(following, state, strict=True))
     return y, state
 
 

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from refinterp.model.dtypes import is_representable, precision, round_to
+from refinterp.model.dtypes import FLOAT32, is_representable, precision, round_to
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
@@ -34,7 +34,7 @@ def _sample_taps(ends: Tensor, size: int, bins: int, ratio: int, axis: int, dtyp
     start, length = ends[0], ends[1] - ends[0]
     slack = 4 * precision(dtype).unit * (np.abs(ends).max() + 1)
     is_exact = is_representable(np.array([*ends, length]), dtype).all()
-    count = ratio or max(math.ceil(probe.moved(axis, length, 0 if is_exact else slack) / bins), 0)
+    count = ratio or max(math.ceil(probe.moved(axis + 2, length, 0 if is_exact else slack) / bins), 0)
     require_size((bins, count))
     at = start + (np.arange(bins * count).reshape(bins, count) + 0.5) * length / (bins * max(count, 1))
     at = probe.moved(axis, at, slack)
@@ -46,7 +46,8 @@ def _roi_align_bound(step: Step) -> Bounds:
     rois, (height, width) = step.input(1), step.result.shape[2:]
     bins = np.abs(rois[:, 2:] - rois[:, :2]) * abs(step.attributes["spatial_scale"]) / (width, height)
     samples = step.attributes["sampling_ratio"] ** 2 or int(np.ceil(bins).prod(axis=1).max(initial=1))
-    return interpolation.interpolation_bound(step, (0, 1), 4 * samples + 3)
+    axes = range(2 if step.attributes["sampling_ratio"] else 4)  # 2 and 3 stand for the adaptive counts of samples
+    return interpolation.interpolation_bound(step, axes, 4 * samples + 3)
 
 
 @operator("RoiAlign", versions=(10, 16, 22), allowance=Rule("interpolation", _roi_align_bound))
@@ -79,7 +80,7 @@ def roi_align(
     for roi, index in enumerate(batch_indices.tolist()):
         image = _image(x, index)
         rows, columns = (
-            _sample_taps(corners[roi, :, axis], size, bins, sampling_ratio, axis, ctx.input_types[0], probe)
+            _sample_taps(corners[roi, :, axis], size, bins, sampling_ratio, axis, ctx.input_types[0] or FLOAT32, probe)
             for axis, (size, bins) in enumerate(zip(x.shape[2:], shape[2:], strict=True))
         )
         require_size((len(image), rows.weights[0].size, columns.weights[0].size))
@@ -112,7 +113,7 @@ def max_roi_pool(
     """The spec gives no formula. This is Fast R-CNN's: corners round half away from zero, and an empty bin is zero."""
     if rois.ndim != 2 or rois.shape[1] != 5 or len(pooled_shape) != 2 or min(pooled_shape) < 1:
         raise ValueError("it needs rois of shape [n, 5], and a pooled_shape of two positive numbers")
-    shape, dtype = (len(rois), x.shape[1], *pooled_shape), ctx.input_types[0]
+    shape, dtype = (len(rois), x.shape[1], *pooled_shape), ctx.input_types[0] or FLOAT32
     require_size(shape)
     y, scaled = np.zeros(shape), widen(round_to(rois[:, 1:] * spatial_scale, dtype))
     for roi, corners in enumerate(np.trunc(scaled + np.copysign(0.5, scaled))):

@@ -36,16 +36,21 @@ def _rule(kind: str, limit: Callable[[Tensor, Tensor, int, np.dtype], Tensor], e
     return Rule(kind, bound, edge)
 
 
+def lanes(count: int) -> float:
+    """A row of over 4,096 elements is summed in lanes or blocks, eight at the least, which divides its drift."""
+    return min(max(count / 4096, 1), 8)
+
+
 def _sum_error(p: Tensor, axis: int, dtype: np.dtype) -> Tensor:
     """The relative error of the denominator, given the probabilities `p`.
 
-    The exponents' rounding adds u times their mean, which is below the logarithm of the count. An addition can't lose
-    more than its own term, so that masked elements add nothing to the drift.
+    The exponents' rounding adds u times their mean, which is below the logarithm of the count. A term too small to
+    move the sum is lost whole, which for a masked element is no loss.
     """
     count, unit = max(p.shape[axis], 1), precision(dtype).unit
     drift = min(unit, precision(FLOAT32).unit) / 2
-    drifting = k.reduce("sum", k.minimum(p, drift), axis) / (drift * count)
-    return sum_bound(np.ones(()), drifting, count, dtype).limit + unit * (4 + math.log(count))
+    drifting = k.reduce("sum", np.where(p < drift, p, drift / lanes(count)), axis) / (drift * count)
+    return k.add(sum_bound(np.ones(()), drifting, count, dtype).limit, unit * (4 + math.log(count)))
 
 
 def _open_if_infinite(limit: Tensor, top: Tensor) -> Tensor:

@@ -45,6 +45,11 @@ def extents(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
 
 
+def same_padding(space: Sequence[int], strides: Sequence[int], spans: Sequence[int]) -> list[int]:
+    """What each axis lacks for ceil(size / stride) windows. Negative where it has more than enough."""
+    return [(n - 1) // stride * stride + span - n for n, stride, span in zip(space, strides, spans, strict=True)]
+
+
 def leading_share(totals: Sequence[int], *, odd_one_last: bool) -> tuple[int, ...]:
     """The part of each axis's padding that goes in front."""
     return tuple(total // 2 if odd_one_last else total - total // 2 for total in totals)
@@ -67,7 +72,7 @@ def sliding_window(
     before, after = explicit_pads(auto_pad, pads, rank)
     spans = extents(kernel, dilations)
     if auto_pad in SAME:
-        totals = [max(0, (n - 1) // s * s + span - n) for n, s, span in zip(space, strides, spans, strict=True)]
+        totals = [max(0, total) for total in same_padding(space, strides, spans)]
         before = leading_share(totals, odd_one_last=auto_pad == "SAME_UPPER")
         after = leading_share(totals, odd_one_last=auto_pad != "SAME_UPPER")
     padded = [n + b + a for n, b, a in zip(space, before, after, strict=True)]
