@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT64
+from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cuda import elementwise, gemm, reductions, runtime  # noqa: F401  (define the kernels)
 from refinterp.oracle.kernels.cuda.indexing import geometry, layout
@@ -98,6 +99,7 @@ class CudaKernels(Kernels):
         self, name: str, shapes: list[Shape], threads: int, arguments: Sequence[Any], block: int = runtime.BLOCK_THREADS
     ) -> list[Tensor]:
         """A kernel takes its flat results first, then `arguments`, of which the tuples are tables."""
+        require_size(shapes[0])
         results = [np.empty(shape, FLOAT64) for shape in shapes]
         if any(result.size for result in results):  # a launch with no threads is an error
             outputs = [runtime.allocate(result.size, FLOAT64) for result in results]

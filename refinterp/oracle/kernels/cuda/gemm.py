@@ -44,7 +44,7 @@ def _gemm(
     a_tile = cuda.shared.array((TILE, _PADDED_DEPTH), np.float64)
     b_tile = cuda.shared.array((DEPTH, TILE), np.float64)
     sums = cuda.local.array((SHARE, SHARE), np.float64)
-    thread = np.int64(cuda.threadIdx.x)
+    thread = cuda.threadIdx.x
     own_row, own_column = thread // SIDE, thread % SIDE
 
     # The bounds of the loops around a barrier are the same for all threads of a block, so all of them reach it.

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,8 +81,9 @@ def _unchanging_owner(x: Tensor) -> Tensor | None:
     """The array that `x` is a view of, if neither it nor the buffer under it can be written to."""
     while not x.flags.writeable and isinstance(x.base, np.ndarray):
         x = x.base
+    buffer: Any = b"" if x.base is None else x.base
     try:
-        return None if x.flags.writeable or (x.base is not None and not memoryview(x.base).readonly) else x
+        return x if not x.flags.writeable and memoryview(buffer).readonly else None
     except TypeError:  # not a buffer, so nothing is known of it
         return None
 

@@ -10,7 +10,7 @@ from refinterp.oracle.kernels.cuda.runtime import Scalar, device_function, libde
 from refinterp.oracle.kernels.interface import Binary, Reduction, Unary
 
 add, mul, div, fma = libdevice("dadd_rn"), libdevice("dmul_rn"), libdevice("ddiv_rn"), libdevice("fma_rn")
-exp, sqrt = libdevice("exp"), libdevice("sqrt")
+exp, sqrt, _pow = libdevice("exp"), libdevice("sqrt"), libdevice("pow")
 
 
 @device_function
@@ -19,13 +19,18 @@ def sub(a: float, b: float) -> float:
 
 
 @device_function
+def power(a: float, b: float) -> float:
+    return mul(a, a) if b == 2 else _pow(a, b)  # squares, as in a variance, are correctly rounded
+
+
+@device_function
 def maximum(a: float, b: float) -> float:
-    return a if a >= b or a != a else b
+    return a if a > b or a != a else b
 
 
 @device_function
 def minimum(a: float, b: float) -> float:
-    return a if a <= b or a != a else b
+    return a if a < b or a != a else b
 
 
 @device_function
@@ -36,7 +41,7 @@ def sigmoid(x: float) -> float:
 
 UNARY: dict[Unary, Scalar] = {name: sigmoid if name == "sigmoid" else libdevice(name) for name in get_args(Unary)}
 BINARY: dict[Binary, Scalar] = {
-    "add": add, "sub": sub, "mul": mul, "div": div, "pow": libdevice("pow"), "max": maximum, "min": minimum,
+    "add": add, "sub": sub, "mul": mul, "div": div, "pow": power, "max": maximum, "min": minimum,
 }  # fmt: skip
 REDUCTIONS: dict[Reduction, tuple[Scalar, float]] = {
     "sum": (add, 0.0), "prod": (mul, 1.0), "max": (maximum, -math.inf), "min": (minimum, math.inf),
