@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import refinterp
-from refinterp import backend
-from refinterp.oracle.custom import register_operator
+from refinterp import backend, register_operator
 from refinterp.oracle.registry import OPERATORS
 from tests.models import evaluate, normal, single_node
 from tests.ops.statuses import verdicts

@@ -96,9 +96,10 @@ def test_label_may_follow_a_near_tie_and_nothing_else():
 
 STUMP = {
     "nodes_treeids": [4, 4, 4], "nodes_nodeids": [0, 1, 2], "nodes_modes": ["BRANCH_GT", "LEAF", "LEAF"],
-    "nodes_featureids": [1, 0, 0], "nodes_values": [0.5, 0, 0], "nodes_truenodeids": [2, 0, 0], "nodes_falsenodeids": [1, 0, 0],
-    "target_treeids": [4, 4, 4], "target_nodeids": [1, 2, 2], "target_ids": [0, 0, 1], "target_weights": [-2.0, 3.0, 5.0],
-    "n_targets": 2,
+    "nodes_featureids": [1, 0, 0], "nodes_values": [0.5, 0, 0],
+    "nodes_truenodeids": [2, 0, 0], "nodes_falsenodeids": [1, 0, 0],
+    "target_treeids": [4, 4, 4], "target_nodeids": [1, 2, 2], "target_ids": [0, 0, 1],
+    "target_weights": [-2.0, 3.0, 5.0], "n_targets": 2,
 }  # fmt: skip
 ROWS = np.array([[9, 0.5], [0, 0.6], [0, np.nan]], np.float32)
 SMALL = models.normal(5, 2)

@@ -9,10 +9,13 @@ from refinterp.model.dtypes import from_onnx
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import basic_arithmetic, by_sensitivity, exact
+from refinterp.oracle.ops.bounds import approximated
 from refinterp.oracle.ops.constants import constant_of_shape
 from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.ops.slicing import slice_
 from refinterp.oracle.registry import Stored, operator
+
+_saturating = approximated(lambda step: 4 * abs(step.attributes["alpha"]))
 
 operator("DynamicSlice", versions=(1,), allowance=exact)(slice_)
 
@@ -34,12 +37,12 @@ def image_scaler(x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = ()) -
     return k.add(k.mul(x, scale), np.reshape(bias or 0.0, (-1, 1, 1)))
 
 
-@operator("ScaledTanh", versions=(1,), allowance=by_sensitivity)
+@operator("ScaledTanh", versions=(1,), allowance=_saturating)
 def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return k.mul(alpha, k.tanh(k.mul(beta, x)))
 
 
-@operator("ParametricSoftplus", versions=(1,), allowance=by_sensitivity)
+@operator("ParametricSoftplus", versions=(1,), allowance=_saturating)
 def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     """alpha * ln(exp(beta * x) + 1), in a form that can't overflow."""
     scaled = k.mul(beta, x)

@@ -14,6 +14,7 @@ from refinterp.model.values import Data, Tensor, Typed
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, discrete, exact, sum_of_terms
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator
 
@@ -192,7 +193,7 @@ def _open_if_formatted(step: Step) -> Bounds:
     """The spec doesn't say how a number, or a gap in a sparse map, is written as text."""
     if step.attributes["cast_to"] != "TO_STRING":
         return ()
-    return Bound(np.where((step.result == "") | (step.input_types[0] != STRING), np.inf, 0.0))
+    return open_where((step.result == "") | (step.input_types[0] != STRING))
 
 
 _CASTS: dict[str, tuple[Callable[[Any], Any], np.dtype]] = {

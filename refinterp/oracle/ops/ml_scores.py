@@ -18,6 +18,7 @@ from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
 from refinterp.oracle.context import Context, Evaluation
+from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.registry import operator
 
 ML = "ai.onnx.ml"
@@ -117,7 +118,7 @@ class Classification:
         """A bound can name one rival. Where there are more, the label is left open."""
         rivals = self.contenders & (np.arange(len(self.labels)) != self.winners[:, None])
         neighbour = self.labels[np.where(rivals.any(1), rivals.argmax(1), self.winners)]
-        return Bound(np.where(rivals.sum(1) > 1, np.inf, 0.0), neighbour=neighbour), Bound(self.scores.error)
+        return replace(open_where(rivals.sum(1) > 1), neighbour=neighbour), Bound(self.scores.error)
 
 
 def class_labels(numbers: Sequence[int], names: Sequence[str]) -> Tensor:

@@ -69,7 +69,7 @@ class Forest:
         raise ValueError("one of its trees has a cycle")
 
     def scores(self, x: Tensor, targets: int, aggregate: str, dtype: np.dtype = FLOAT32) -> Scores:
-        """A target that gets no vote scores 0."""
+        """A target that gets no vote scores 0, which for MIN and MAX is left open."""
         if aggregate not in _AGGREGATES:
             raise ValueError(f"aggregate_function {aggregate!r} is not defined")
         require_size((max(len(self.modes), len(x)), targets))
@@ -80,8 +80,7 @@ class Forest:
         for leaves in self.leaves(x):
             total, magnitude = combine(total, votes[leaves]), magnitude + np.abs(votes[leaves])
         if combine is not np.add:
-            total = np.where(np.isnan(total), 0.0, total)
-            return Scores.summed(total, np.abs(total), 0, dtype)
+            return Scores(np.where(np.isnan(total), 0.0, total), np.where(np.isnan(total), np.inf, 0.0), dtype)
         divisor = float(len(self.roots) if aggregate == "AVERAGE" else 1)
         return Scores.summed(k.div(total, divisor), magnitude / divisor, len(self.roots), dtype)
 

@@ -11,6 +11,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact, sum_bound
 from refinterp.oracle.context import Context
 from refinterp.oracle.kernels.interface import Reduction
+from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.gather import element_coordinates
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import Stored, operator
@@ -25,17 +26,18 @@ def _scatter_bound(step: Step) -> Bounds:
     if reduction != "none" and not is_float(step.output_types[0]):
         return ()
     [hits] = step.again(np.zeros(data.shape, np.int64), indices, np.ones(updates.shape, np.int64), reduction="add")
-    most = int(hits.max(initial=0))
     if reduction == "none":  # the spec forbids two updates of one element, and so gives them no result
-        return Bound(np.where(hits > 1, np.inf, 0.0)) if most > 1 else ()
+        return open_where(hits > 1)
     if reduction in ("max", "min"):  # the spec does not say how NaN ranks
-        limit = np.where(np.isnan(step.result), np.inf, 0.0)
-    elif reduction == "mul":
+        return open_where(np.isnan(step.result) & (hits > 0))
+    if reduction == "mul":
         limit = 2 * step.unit * hits * np.abs(step.result)
     else:
         [magnitude] = step.again(np.abs(step.input(0)), indices, np.abs(step.input(2)))
         worst_case = (hits + 3) * step.unit * magnitude
-        limit = np.minimum(sum_bound(magnitude, step.result, most + 1, step.dtype).limit, worst_case)
+        limit = np.minimum(
+            sum_bound(magnitude, step.result, int(hits.max(initial=0)) + 1, step.dtype).limit, worst_case
+        )
     return Bound(np.where(hits > 0, limit, 0.0))
 
 

@@ -14,12 +14,13 @@ from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import exact, sum_of_terms
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.broadcasting import require_broadcast
 from refinterp.oracle.registry import operator
 
 
 @operator("StringConcat", versions=(20,), allowance=exact)
 def string_concat(x: Tensor, y: Tensor) -> Tensor:
-    require_size(np.broadcast_shapes(x.shape, y.shape))
+    require_broadcast(x, y)
     return np.asarray(np.add(x.astype(STRING), y.astype(STRING)), STRING)
 
 
