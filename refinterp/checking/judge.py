@@ -15,6 +15,7 @@ from refinterp.model.dtypes import is_float, precision
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Data, Tensor, leaves, map_tensors, widen
+from refinterp.oracle import kernels
 from refinterp.oracle.allowance import Rule, exact
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle, Outcome
@@ -74,10 +75,12 @@ def _judge(
     for outcome in oracle.expect(nodes, trace, wanted, sample=sample, evaluation=evaluation):
         if len(nodes) > 1:
             progress.working("measuring sensitivity" if sample else "judging", position[outcome.node], len(nodes))
-        yield verdict_on(outcome, {name: trace[name] for name in outcome.node.writes if name in wanted})
+        with kernels.using(oracle.device):
+            judgement = _verdict_on(outcome, {name: trace[name] for name in outcome.node.writes if name in wanted})
+        yield judgement
 
 
-def verdict_on(outcome: Outcome, got: Mapping[str, Data]) -> Judgement:
+def _verdict_on(outcome: Outcome, got: Mapping[str, Data]) -> Judgement:
     node, rule = outcome.node, outcome.rule
     if outcome.error is not None:
         return Judgement(node, "unchecked", tuple(map(Comparison, got)), str(outcome.error), error=outcome.error)
@@ -98,8 +101,7 @@ def _verdict_without_values(outcome: Outcome, got: Mapping[str, Data]) -> Judgem
     if rule.objection is None or outcome.step is None:
         return Judgement(node, "unchecked", comparisons, "it has a random operator inside", rule)
     reason = next(filter(None, (malformation(data, outcome.expected[name]) for name, data in got.items())), None)
-    with np.errstate(all="ignore"):
-        reason = reason or rule.objection(outcome.step, [widen(got.get(name)) for name in node.outputs])
+    reason = reason or rule.objection(outcome.step, [widen(got.get(name)) for name in node.outputs])
     if reason and not outcome.from_known:
         return Judgement(node, "unchecked", comparisons, "it has many right results, and its inputs are unknown", rule)
     return Judgement(node, "wrong" if reason else "right", comparisons, reason or "", rule)

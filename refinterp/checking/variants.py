@@ -1,7 +1,7 @@
 """Near readings of a node: the mistakes that an importer or a kernel is likely to make."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnx import AttributeProto, helper
 from refinterp.checking.case import Case
 from refinterp.model.dtypes import is_float, is_integer
 from refinterp.model.graph import Node
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, tensors_in
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.registry import OPERATORS, schema_of
 
@@ -26,9 +26,11 @@ def near_readings(case: Case, node: Node) -> Iterator[Variant]:
     schema = schema_of(node.domain, node.op_type, case.model.opsets[node.domain])
     if schema is not None:
         yield from _other_opsets(case, node, schema)
-        yield from _other_attributes(case, node, schema)
+        yield from _other_attributes(case, node, schema, (AttributeProto.INT, AttributeProto.FLOAT))
         yield from _other_outputs(case, node, schema)
         yield from _other_inputs(case, node, schema)
+        yield from _other_attributes(case, node, schema, (AttributeProto.STRING, AttributeProto.INTS))
+        yield from _ignored_attributes(case, node, schema)
 
 
 def _copy(node: Node) -> onnx.NodeProto:
@@ -52,17 +54,22 @@ def attribute_text(value: Any) -> str:
     return str(value) if isinstance(value, int | str) else "..."
 
 
-def _other_attributes(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterator[Variant]:
+def _other_attributes(case: Case, node: Node, schema: onnx.defs.OpSchema, kinds: Container[int]) -> Iterator[Variant]:
     given = {attribute.name: decode(attribute) for attribute in node.proto.attribute}
-    declared = sorted(schema.attributes.items(), key=lambda item: item[1].type.value != AttributeProto.INT)
-    for name, attribute in declared:
+    for name, attribute in sorted(schema.attributes.items()):
+        if attribute.type.value not in kinds or name == "to":  # a type's number says nothing to a reader
+            continue
         default = decode(attribute.default_value) if attribute.default_value.type else None
         value = given.get(name, default)
         for other in _other_values(value, attribute):
             if attribute_text(other) != attribute_text(value):
                 yield f"{name}={attribute_text(other)}", with_attribute(case, node, name, other)
-        if name in given and not attribute.required:
-            yield f"{name} were not set", with_attribute(case, node, name, None)
+
+
+def _ignored_attributes(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterator[Variant]:
+    for attribute in node.proto.attribute:
+        if attribute.name in schema.attributes and not schema.attributes[attribute.name].required:
+            yield f"{attribute.name} were not set", with_attribute(case, node, attribute.name, None)
 
 
 def _other_values(value: Any, attribute: onnx.defs.OpSchema.Attribute) -> list[Any]:
@@ -117,6 +124,14 @@ def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterato
         if isinstance(tensors.get(name), np.ndarray):
             for claim, other in _other_tensors(tensors[name]):
                 yield f"{formal} {claim}", case.with_tensors({name: np.asarray(other).astype(tensors[name].dtype)})
+    following = len(node.inputs)
+    if 0 < following < len(schema.inputs) and schema.inputs[following].type_str == schema.inputs[0].type_str:
+        data = next(tensors_in(list(case.feeds.values())), None)  # a guess at the type, which the judge will test
+        if data is not None and is_float(data.dtype):
+            changed, name = _copy(node), f"{node.name}:{following}"
+            changed.input.append(name)
+            feeds = {**case.feeds, name: np.array(-np.inf, data.dtype)}
+            yield f"{schema.inputs[following].name} were -inf", Case(case.with_node(node, changed).model, feeds)
     if len(node.inputs) == 2 and all(node.inputs):
         changed = _copy(node)
         changed.input.reverse()

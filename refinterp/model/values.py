@@ -57,7 +57,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], data: Data) -> Data:
 
 def typed(data: Data, fallback: np.dtype = FLOAT64) -> Typed:
     """Pair data with the type that it is stored in, or with `fallback` if it holds no tensor."""
-    first = next(tensors_in(data), None)
+    first = data if isinstance(data, np.ndarray) else next(tensors_in(data), None)
     if first is None:
         return Typed(data, fallback)
     return Typed(data, STRING if first.dtype.kind in "US" else first.dtype)
@@ -69,7 +69,7 @@ def _widen(tensor: Tensor) -> Tensor:
 
 def widen(data: Data) -> Data:
     """Floats become float64, exactly. Everything else is left alone."""
-    return map_tensors(_widen, data)
+    return _widen(data) if isinstance(data, np.ndarray) else map_tensors(_widen, data)
 
 
 def narrow(value: Typed) -> Data:

@@ -103,7 +103,7 @@ def _declare(result: Any, source: TypeSource, inputs: Sequence[Typed | None]) ->
     data = result.data if isinstance(result, Typed) else result
     if isinstance(data, np.generic):
         data = np.asarray(data)
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and data.size > 1024:
         require_size(data.shape)
     if isinstance(result, Typed):
         return Typed(data, result.dtype)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT64
 from refinterp.model.feeds import fit_feeds
 from refinterp.model.graph import Model, element_type
 from refinterp.model.load import ModelSource, load_model
-from refinterp.model.values import Data, Tensor, map_tensors, typed, widen
+from refinterp.model.values import Data, Tensor, map_tensors, tensors_in, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.context import Evaluation, PrecisionMode, Scope
 from refinterp.oracle.placement import Accelerator, Placement
@@ -40,7 +42,16 @@ class Interpreter:
 
     def run(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> dict[str, Data]:
         """The outputs by name, floats as float64. Feeds are given by name, in order, or as one array."""
-        return {name: map_tensors(_own, widen(value.data)) for name, value in self.run_typed(feeds).items()}
+        feeds = fit_feeds(self._model, feeds).values
+        taken = list(tensors_in(list(feeds.values())))
+
+        def own(tensor: Tensor) -> Tensor:
+            """A result must not be a view of a weight, which is read-only, of a feed or of another result."""
+            shared = any(np.may_share_memory(tensor, other) for other in taken)
+            taken.append(tensor.copy() if shared or not tensor.flags.carray else tensor)
+            return taken[-1]
+
+        return {name: map_tensors(own, widen(value.data)) for name, value in self.run_typed(feeds).items()}
 
     def run_typed(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> Scope:
         """Internal: the outputs as the oracle carries them, with their declared types."""
@@ -54,8 +65,3 @@ def scope_of(model: Model, values: Mapping[str, Data]) -> Scope:
     """Values in their declared types, as the oracle carries them. An empty sequence gets its input's type."""
     fallbacks = {name: element_type(type_) for name, type_ in model.inputs.items()}
     return {name: typed(data, fallbacks.get(name) or FLOAT64) for name, data in values.items()}
-
-
-def _own(tensor: Tensor) -> Tensor:
-    """A result must not be a view of a weight or of a feed."""
-    return tensor if tensor.flags.owndata and tensor.flags.writeable else tensor.copy()

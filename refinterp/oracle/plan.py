@@ -86,7 +86,9 @@ class Plan:
                 results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
                 if evaluation.precision == "declared":
                     results = rounded(results)
-            scope.update((name, value) for name, value in zip(node.outputs, results, strict=False) if name)
+            for name, value in zip(node.outputs, results, strict=False):
+                if name:
+                    scope[name] = value
             for name in self._last_uses[node]:
                 del scope[name]
         return [scope[name] for name in self.outputs]

@@ -38,6 +38,8 @@ class Sampled:
     """The most long sums on any path that leads here."""
     reach: Tensor | None = None
     """For a discrete result, how far the error bound on its inputs can move it."""
+    chaotic: bool = False
+    """It has passed through a node with no closed form, which may feed its errors back."""
 
     def sample(self, index: int) -> Typed:
         return self.samples[index] if self.samples else self.value
@@ -49,8 +51,21 @@ class Sampled:
         found = []
         for value, *samples in zip(*(leaves(x.data) for x in (self.value, *self.samples)), strict=True):
             squares = sum((np.square(distance(sample, value)) for sample in samples), np.zeros(value.shape))
-            found.append(np.asarray(np.sqrt(squares / SAMPLES) * MULTIPLE))
+            found.append(_widened_by_chaos(np.asarray(np.sqrt(squares / SAMPLES) * MULTIPLE), value, self.chaotic))
         return found
+
+
+def _widened_by_chaos(errors: Tensor, value: Tensor, chaotic: bool) -> Tensor:
+    """Once a recurrence has blown errors up to the size of its values, an element's own samples say little.
+
+    They may all sit at one end of a Tanh that the target has left. So each row also gets its largest error to second
+    order, which is nothing while errors are small.
+    """
+    if not chaotic or value.ndim == 0 or not value.size or not is_float(value.dtype):
+        return errors
+    largest = errors.max(axis=-1, keepdims=True, where=np.isfinite(errors), initial=0)
+    size = np.abs(widen(value)).max(axis=-1, keepdims=True)
+    return np.fmax(errors, largest * np.minimum(largest / size, 1))
 
 
 def distance(a: Tensor, b: Tensor) -> Tensor:
@@ -88,6 +103,7 @@ class Sampler:
             if any(outline(a.data) != outline(b.data) for a, b in zip(run, results, strict=True)):
                 raise Unstable(f"rounding can change the shape that {call.node.name!r} gives")
         sums = max((value.sums for value in scope.values()), default=0) + any(b.share < Bound.share for b in bounds)
+        chaotic = rule.bound is None or any(value.chaotic for value in scope.values())
         found = []
         for position, (result, bound) in enumerate(zip(results, bounds, strict=True)):
             samples, reach = [run[position] for run in runs], None
@@ -98,7 +114,7 @@ class Sampler:
             samples = [self._perturb(sample, result, bound, share, index) for index, sample in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
                 samples = []
-            found.append(Sampled(result, tuple(samples), sums, reach if rule.edge is not Edge.KINK else None))
+            found.append(Sampled(result, tuple(samples), sums, reach if rule.edge is not Edge.KINK else None, chaotic))
         return found
 
     def _run_sample(self, call: Call, scope: Mapping[str, Sampled], rule: Rule, index: int) -> list[Typed]:
