@@ -23,7 +23,7 @@ The allowance column gives the kind of rule that judges a floating-point result.
 result, see [Ambiguities](ambiguities.md)."""
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[tuple[str, ...]]) -> str:
     lines = [header, ["---"] * len(header), *sorted(rows)]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
 

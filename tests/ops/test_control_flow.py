@@ -68,6 +68,23 @@ def test_iteration_limit_is_exact(monkeypatch):
         run(model, n=21, go=True, x=normal(2))
 
 
+def test_nested_loops_share_the_limit(monkeypatch):
+    monkeypatch.setenv("REFINTERP_MAX_ITERATIONS", "20")
+    model = parse("""
+        g (int64 n, float x) => (float y) {
+            y = Loop(n, "", x) <body = outer (int64 i, bool c, float v) => (bool d, float w) {
+                d = Identity(c)
+                w = Loop(n, "", v) <body = inner (int64 j, bool e, float s) => (bool f, float t) {
+                    f = Identity(e)
+                    t = Add(s, x)
+                }>
+            }>
+        }""")
+    assert run(model, n=4, x=np.float32(1)) == [17]
+    with pytest.raises(LimitExceeded, match="limit of 20"):
+        run(model, n=5, x=np.float32(1))
+
+
 RECURRENCE = """b (float[3] h, float[3] a, float[3] c) => (float[3] next, float[3] out) {
     product = Mul(h, a)
     sum = Add(product, c)

@@ -83,6 +83,7 @@ def test_invalid_node_is_named(op_type, inputs, options):
         ("Expand", [X[:1, :1], [2**20, 2**20]]),
         ("Tile", [X, [2**20, 2**20]]),
         ("Range", [0, 2**40, 1]),
+        ("SplitToSequence", [np.empty((2**40, 0), np.float32)]),
         ("OneHot", [[0], 2**40, f32(0, 1)]),
     ],
 )

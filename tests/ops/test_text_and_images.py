@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from refinterp.errors import InvalidNode, UnsupportedOperator
+from refinterp.errors import InvalidNode, LimitExceeded, UnsupportedOperator
 from tests.models import evaluate, single_node
 from tests.ops.statuses import verdicts
 
@@ -21,6 +21,12 @@ def text(*words):
 def test_string_split_agrees_with_onnxruntime(options):
     x = text("a,b,,c", "", " x  y z", ",", "é, ü")
     assert verdicts(*single_node("StringSplit", x, opset=20, outputs=2, **options)) == {"right"}
+
+
+def test_text_counts_towards_the_size_limit(monkeypatch):
+    monkeypatch.setenv("REFINTERP_MAX_ELEMENTS", "5000")
+    with pytest.raises(LimitExceeded, match="length of its text"):
+        evaluate("StringConcat", text("a" * 3000), text("b" * 3000), opset=20)
 
 
 def test_both_case_mappings_pass():

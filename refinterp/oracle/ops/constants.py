@@ -13,7 +13,7 @@ from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.registry import Stored, operator
 
-_CONSTANT_TYPES = {
+_CONSTANT_TYPES: dict[str, np.dtype | type] = {
     "value_float": FLOAT32, "value_floats": FLOAT32, "value_int": np.int64, "value_ints": np.int64,
     "value_string": STRING, "value_strings": STRING,
 }  # fmt: skip

@@ -1,6 +1,9 @@
 """Operators that run subgraphs."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import onnx
@@ -13,6 +16,8 @@ from refinterp.oracle.allowance import by_sensitivity
 from refinterp.oracle.context import Subgraph
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import OPERATORS, operator
+
+_iterations: ContextVar[Iterator[int]] = ContextVar("iterations")
 
 
 @operator("If", versions=(1, 11, 13, 16, 19, 21, 23, 24, 25), allowance=by_sensitivity)
@@ -51,8 +56,19 @@ def _collectors(body: Subgraph, carried: int) -> list[_Collector]:
     return [_Collector(declaration) for declaration in body.proto.output[carried:]]
 
 
+@contextmanager
+def _counting_iterations() -> Iterator[None]:
+    """Nested loops share the count of the outermost, or they could multiply the limit."""
+    token = _iterations.set(_iterations.get(itertools.count(1)))
+    try:
+        yield
+    finally:
+        _iterations.reset(token)
+
+
 def _iterate(body: Subgraph, inputs: Sequence[Typed], collectors: Sequence[_Collector]) -> list[Typed]:
     """Run the body once. Its last outputs go to the collectors, and the rest are returned."""
+    ITERATIONS.require(next(_iterations.get()), "the number of iterations")
     outputs = body.run(inputs)
     carried = len(outputs) - len(collectors)
     for collector, value in zip(collectors, outputs[carried:], strict=True):
@@ -82,6 +98,7 @@ def _condition_can_change(body: onnx.GraphProto) -> bool:
 
 
 @operator("Loop", versions=(1, 11, 13, 16, 19, 21, 23, 24, 25), allowance=by_sensitivity)
+@_counting_iterations()
 def loop(
     trip_count: Tensor | None = None, condition: Tensor | None = None, *initial: Typed, body: Subgraph
 ) -> tuple[Typed, ...]:
@@ -96,8 +113,6 @@ def loop(
             break
         if trips > limit and iteration == 1 and (condition is None or not _condition_can_change(body.proto)):
             ITERATIONS.require(trips, what)
-        if iteration == limit:
-            ITERATIONS.require(iteration + 1, "the number of iterations")
         counters = map(_single, (np.array(iteration, np.int64), keep_going), body.proto.input)
         (keep_going, _), *state = _iterate(body, [*counters, *state], collectors)
     return *state, *(collector.stacked() for collector in collectors)
@@ -125,6 +140,7 @@ def _common_length(values: Sequence[Typed]) -> int:
 
 
 @operator("Scan", versions=(9, 11, 16, 19, 21, 23, 24, 25), allowance=by_sensitivity)
+@_counting_iterations()
 def scan(
     *inputs: Typed,
     body: Subgraph,
@@ -148,6 +164,7 @@ def scan(
 
 
 @operator("Scan", versions=(8,), allowance=by_sensitivity)
+@_counting_iterations()
 def scan_over_batch(
     lengths: Tensor | None,
     *inputs: Typed,
@@ -172,6 +189,7 @@ def scan_over_batch(
 
 
 @operator("SequenceMap", versions=(17,), allowance=by_sensitivity)
+@_counting_iterations()
 def sequence_map(*inputs: Typed, body: Subgraph) -> tuple[Typed, ...]:
     collectors = _collectors(body, 0)
     for index in range(_common_length([inputs[0], *(value for value in inputs if isinstance(value.data, list))])):

@@ -1,4 +1,6 @@
-"""Reading elements by index. NumPy's indexing counts back from the end and refuses what is out of range, as ONNX does."""
+"""Reading elements by index. As in ONNX, NumPy counts back from the end and refuses what is out of range."""
+
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -13,14 +15,15 @@ from refinterp.oracle.registry import Stored, operator
 def gather(data: Stored, indices: Tensor, *, axis: int) -> Tensor:
     axis = normalize_axis_index(axis, data.ndim)
     require_size((*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
-    return data[*[slice(None)] * axis, indices, ...]
+    index: tuple[Any, ...] = (*[slice(None)] * axis, indices, ...)
+    return data[index]
 
 
 def element_coordinates(data: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
     """Each index's own position, with the index itself in place of the coordinate along `axis`."""
     if indices.ndim != data.ndim:
         raise ValueError(f"indices {list(indices.shape)} and data {list(data.shape)} differ in rank")
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Tensor] = list(np.indices(indices.shape, sparse=True))
     coordinates[normalize_axis_index(axis, data.ndim)] = indices
     return tuple(coordinates)
 

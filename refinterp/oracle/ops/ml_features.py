@@ -145,7 +145,7 @@ def label_encoder_by_position(x: Tensor, *, classes_strings: Sequence[str] = (),
 
 
 def _typed_list(attributes: dict[str, Any], prefix: str) -> Tensor:
-    types = {"floats": FLOAT32, "int64s": _INT64, "strings": STRING, "tensor": None}
+    types: dict[str, np.dtype | None] = {"floats": FLOAT32, "int64s": _INT64, "strings": STRING, "tensor": None}
     given = [np.asarray(attributes[name], t) for kind, t in types.items() if (name := f"{prefix}_{kind}") in attributes]
     if len(given) != 1:
         raise ValueError(f"it needs exactly one list of {prefix}")

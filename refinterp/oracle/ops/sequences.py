@@ -5,6 +5,7 @@ import onnx
 
 from refinterp.model.dtypes import FLOAT32, from_onnx
 from refinterp.model.graph import element_type
+from refinterp.model.limits import ITERATIONS
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowance import exact
 from refinterp.oracle.ops.shapes import integers
@@ -73,6 +74,7 @@ def split_to_sequence(x: Typed, split: Tensor | None = None, *, axis: int, keepd
     size, chunk = x.data.shape[axis], 1 if split is None else split.item()
     if chunk < 1:
         raise ValueError(f"can't split into chunks of {chunk}")
+    ITERATIONS.require(size // chunk, f"a sequence of {size // chunk:,} tensors")
     parts = split_into(x.data, [min(chunk, size - start) for start in range(0, size, chunk)], axis)
     return Typed([part.squeeze(axis) for part in parts] if split is None and not keepdims else parts, x.dtype)
 

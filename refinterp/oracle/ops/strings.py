@@ -9,7 +9,7 @@ import numpy as np
 
 from refinterp.errors import UnsupportedOperator
 from refinterp.model.dtypes import STRING
-from refinterp.model.limits import require_size
+from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import exact, sum_of_terms
@@ -21,7 +21,9 @@ from refinterp.oracle.registry import operator
 @operator("StringConcat", versions=(20,), allowance=exact)
 def string_concat(x: Tensor, y: Tensor) -> Tensor:
     require_broadcast(x, y)
-    return np.asarray(np.add(x.astype(STRING), y.astype(STRING)), STRING)
+    joined = np.asarray(np.add(x.astype(STRING), y.astype(STRING)), STRING)
+    ELEMENTS.require(sum(map(len, joined.flat)), "the length of its text")
+    return joined
 
 
 EMPTY_STRING = Reading(
