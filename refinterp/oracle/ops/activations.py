@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, precision, round_to
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Edge, Rule, Step, basic_arithmetic, discrete
+from refinterp.oracle.allowance import Bound, Edge, Rule, Step, basic_arithmetic
 from refinterp.oracle.ops.bounds import approximated, selection
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
@@ -39,12 +38,21 @@ def prelu_by_channel(x: Tensor, slope: Tensor) -> Tensor:
     return prelu(x, slope.reshape(-1, *[1] * (x.ndim - 2)) if by_channel and slope.ndim else slope)
 
 
-@operator("ThresholdedRelu", versions=(10, 22), allowance=discrete)
+def _threshold_bound(step: Step) -> Bound:
+    """A half type may round the attributes to itself, which can carry the threshold past an element."""
+    rounded = {name: float(round_to(np.asarray(value), step.dtype)) for name, value in step.attributes.items()}
+    neighbour = widen(round_to(step.again(*step.inputs, **rounded)[0], step.dtype))
+    bias = abs(step.attributes.get("bias", 0.0))
+    limit = np.where(step.result == 0, 0.0, 2 * step.unit * (np.abs(step.result) + bias)) if bias else 0.0
+    return Bound(limit, neighbour=None if rounded == step.attributes else neighbour, correctly_rounded=True)
+
+
+@operator("ThresholdedRelu", versions=(10, 22), allowance=Rule("exact", _threshold_bound, Edge.JUMP))
 def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
     return np.where(x > alpha, x, 0.0)
 
 
-@numeric_operator("Shrink", versions=(9,), allowance=replace(basic_arithmetic, edge=Edge.JUMP))
+@numeric_operator("Shrink", versions=(9,), allowance=Rule("elementwise", _threshold_bound, Edge.JUMP))
 def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     shift = operand_for(x, bias)
     return like(np.where(x < -lambd, k.add(x, shift), np.where(x > lambd, k.sub(x, shift), 0)), x)

@@ -58,8 +58,8 @@ def div(a: Tensor, b: Tensor, **legacy: int) -> Tensor:
 
 def _through_logarithm(step: Step) -> Tensor:
     """As exp(y·log x), the rounding of the exponent is a relative error of the result."""
-    size = np.abs(step.result)
-    return k.mul(size, 4 * np.abs(k.log(np.where(size == 0, 1.0, size))))
+    _, exponent = np.frexp(step.result)
+    return 3 * np.abs(exponent * step.result)
 
 
 @numeric_operator("Pow", versions=(1, 7, 12, 13, 15), allowance=approximated(_through_logarithm))

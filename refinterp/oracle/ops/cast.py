@@ -130,8 +130,8 @@ def _conversion_bound(step: Step) -> Bounds:
     x, dtype = step.input(0), step.output_types[0]
     if x.dtype == STRING:
         x = _parse(x, FLOAT64)
-        if is_integer(dtype):
-            return open_where((x != np.trunc(x)) | ~fits(x, dtype))
+        if not is_float(dtype):  # the spec doesn't define what "2.718" becomes
+            return open_where((x != np.trunc(x)) | (is_integer(dtype) and ~fits(x, dtype)))
     if is_integer(dtype) and is_float(x.dtype):
         return open_where(~fits(x, dtype) | (not is_native(dtype) and ~fits(np.rint(x), dtype)))
     if not is_float(dtype) or dtype.itemsize >= 4:

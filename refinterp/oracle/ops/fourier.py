@@ -132,6 +132,8 @@ def dft(
 def stft(
     signal: Tensor, frame_step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int
 ) -> Tensor:
+    if signal.ndim == 2:  # PyTorch exports a real signal without the last axis, and runtimes accept it
+        signal = signal[..., None]
     if signal.ndim != 3:
         raise ValueError(f"the signal must be [batch, length, 1 or 2], not {list(signal.shape)}")
     hop = frame_step.item()

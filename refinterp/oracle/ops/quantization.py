@@ -39,7 +39,8 @@ class Grid:
     def between(self, low: Tensor, high: Tensor, result: Tensor) -> Bound:
         """Admits whatever a value between `low` and `high` steps rounds to."""
         below, above = widen(self.nearest(low)), widen(self.nearest(high))
-        limit, neighbour = open_where(self._unspecified(low)).limit, np.where(below != result, below, above)
+        limit = open_where(self._unspecified(low)).limit
+        neighbour = np.asarray(np.where(below != result, below, above))
         if is_float(self.dtype):
             return Bound(limit, neighbour=neighbour)
         down, up = result.astype(np.int32) - below.astype(np.int32), above.astype(np.int32) - result.astype(np.int32)

@@ -165,18 +165,15 @@ def _dropped_share(
 
 def _not_dropout(step: Step, outputs: Sequence[Data]) -> str | None:
     x, (y, mask) = step.input(0), [*outputs, None][:2]
-    ratio = _dropped_share(*step.inputs[1:], **step.attributes)
-    kept = y != 0 if mask is None else mask != 0
+    ratio, limits = _dropped_share(*step.inputs[1:], **step.attributes), precision(step.dtype)
+    kept = np.asarray((y if mask is None else mask) != 0)
     if y is not None:
-        expected, limits = np.where(kept, x / (1 - ratio), 0.0), precision(step.dtype)
+        expected = np.where(kept, x / (1 - ratio), 0.0)
         close = np.isclose(y, expected, 4 * step.unit / (1 - ratio), limits.smallest_normal, equal_nan=True)
         if not (close | ~(np.abs(x / (1 - ratio)) < limits.largest)).all():
             return f"the output is not the input times the mask, divided by {1 - ratio:.7g}"
-    telling = (
-        kept.ravel()
-        if mask is not None
-        else kept[np.isfinite(x) & (np.abs(x) >= precision(step.dtype).smallest_normal)]
-    )
+    # Without the mask, only an element that is not zero already shows whether it was dropped.
+    telling = kept[(mask is not None) | (np.isfinite(x) & (np.abs(x) >= limits.smallest_normal))]
     return _miscount(~telling, np.full(telling.shape, ratio), step.unit, "dropped")
 
 
