@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
 
@@ -34,7 +34,8 @@ def from_data(record_type: type[Record], data: Any) -> Record:
     """Unknown keys are ignored and missing ones take their defaults. Raises ValueError if the data doesn't fit."""
     if not isinstance(data, dict):
         raise _misfit(data)
-    known = {name: _decode(hint, data[name]) for name, hint in _schema(record_type).items() if name in data}
+    schema = _schema(cast(Any, record_type))
+    known = {name: _decode(hint, data[name]) for name, hint in schema.items() if name in data}
     try:
         return record_type(**known)
     except TypeError as error:

@@ -3,6 +3,7 @@
 A command imports the library inside its body, so that `--help` and usage errors load none of it.
 """
 
+import gc
 import sys
 from typing import Annotated, NoReturn
 
@@ -46,8 +47,10 @@ def main() -> NoReturn:
         try:
             status = _dispatch(sys.argv[1:])
         except BaseException as error:
+            interrupts.ignore()
             status = _fail(KeyboardInterrupt() if interrupts.received else error)
     interrupts.ignore()
+    gc.freeze()  # spares the exit a collection over every imported module
     sys.exit(status)
 
 

@@ -32,14 +32,16 @@ class Reports:
         self._baseline = json_file.read(baseline) if baseline else None
 
     def deliver(self, report: Report) -> int:
-        """Shows the report, writes the files, and gives the exit status."""
+        """Writes the files, shows the report, and gives the exit status."""
         comparison = compare(report, self._baseline) if self._baseline else None
-        width, height = console.screen()
-        console.show(terminal.render(report, comparison, width=width, height=height, colour=console.has_colour()))
-        for flag, path in self._files.items():
-            content = _render(flag, report, comparison).encode()
-            with replacing(path) as file:
-                file.write(content)
+        try:
+            for flag, path in self._files.items():
+                content = _render(flag, report, comparison).encode()
+                with replacing(path) as file:
+                    file.write(content)
+        finally:  # a full disk must not cost the answer
+            width, height = console.screen()
+            console.show(terminal.render(report, comparison, width=width, height=height, colour=console.has_colour()))
         return (comparison or report).exit_status
 
 

@@ -40,16 +40,15 @@ def run(
     if output:
         require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])
     path, data_sets = locate(source)
-    model, feeds = resolve_feeds(
-        load_model(path), inputs or next(iter(data_sets), None), seed=seed, shapes=chosen_shapes
-    )
+    stored = data_sets[0] if data_sets and not inputs and not shapes else None
+    model, feeds = resolve_feeds(load_model(path), inputs or stored, seed=seed, shapes=chosen_shapes)
 
     from refinterp.oracle.interpreter import Interpreter
 
     progress.working("running the oracle")
     interpreter = Interpreter(model, device.value, precision=precision.value, seed=seed)
     values = interpreter.run(feeds.values)
-    notes = [f"input {note}" for note in feeds.notes]
+    notes = [f"inputs from {stored}"] * bool(stored) + [f"input {note}" for note in feeds.notes]
     if device is options.DeviceName.cuda:
         on_host = ", ".join(interpreter.host_operators)
         notes.append(f"on the host: {on_host}" if on_host else "every operator ran on the GPU")

@@ -11,9 +11,10 @@ from refinterp.text import printable, printable_lines
 def render(report: Report, comparison: Comparison | None = None) -> str:
     """A fault is a failure, and what was not judged is an error. What a baseline excuses is skipped."""
     root = Element("testsuites", name="refinterp")
-    held = comparison and {_key(r): r for r in (*comparison.new.results, *comparison.added.results)}
+    unexcused = (*comparison.new.results, *comparison.added.results) if comparison else report.results
+    by_key = {_key(result): result for result in unexcused}
     for result in report.results:
-        root.append(_suite(result, result if held is None else held.get(_key(result))))
+        root.append(_suite(result, by_key.get(_key(result)) if comparison else result))
     _total(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -14,7 +14,7 @@ from refinterp.text import aligned, count, printable, printable_lines
 
 _ANSI = {"fail": "1;31", "pass": "1;32", "incomplete": "1;33", "bad input": "1;33", "bold": "1", "dim": "2"}
 _URGENCY = {"fail": 0, "bad input": 1, "incomplete": 2, "pass": 3}
-_FOOTER = 4
+_FOOTER = 5
 """Lines that inputs and notes keep however many findings there are."""
 
 
@@ -63,7 +63,7 @@ class _Page:
     def report(self, report: Report, height: int) -> list[Line]:
         results, many = report.results, len(wording.models_of(report)) > 1
         head = self.wrap(f"{report.verdict.upper()}  {wording.headline(report)}", report.verdict)
-        footer = self.footer(results, shared_only=many)
+        footer = self.footer(results, many)
         room = height - len(head) - min(len(footer), _FOOTER)
         if len(results) > 1:
             table = [Line(), *self.table(results, room - 1 if report.verdict == "pass" else room // 2 - 1, many)]
@@ -128,19 +128,20 @@ class _Page:
         full += [line for detail in subject.details for line in self.wrap(detail, indent=4)]
         return _Entry(index, self.wrap(f"{subject.title}: {subject.gist}", indent=2, most=1), full)
 
-    def footer(self, results: Sequence[Result], shared_only: bool) -> list[Line]:
+    def footer(self, results: Sequence[Result], many: bool) -> list[Line]:
         """The inputs and the notes. A note that doesn't hold for every result names its targets."""
         notes: dict[str, list[str]] = {}
         for result in results:
             for note in dict.fromkeys(result.notes):
                 notes.setdefault(note, []).append(result.target)
-        inputs = "; ".join(dict.fromkeys(line for result in results for line in result.inputs))
-        lines = self.wrap(f"inputs: {inputs}", "dim", most=3) if inputs and not shared_only else []
-        if inputs and shared_only:
-            number = len({result.model for result in results if result.inputs})
-            lines += self.wrap(f"inputs: generated or converted for {count(number, 'model')}", "dim")
+        inputs = list(dict.fromkeys(line for result in results for line in result.inputs))
+        if inputs and many:
+            inputs = [f"generated or converted for {count(len({r.model for r in results if r.inputs}), 'model')}"]
+        lines = self.wrap(f"inputs: {inputs[0]}", "dim", hang=10) if inputs else []
+        lines += [line for text in inputs[1:] for line in self.wrap(text, "dim", indent=8)]
+        lines = self.cut(lines, 3, "more inputs")
         for note, targets in notes.items():
-            scope = count(len(targets), "result") if shared_only else ", ".join(targets)
+            scope = count(len(targets), "result") if many else ", ".join(targets)
             lines += self.wrap(f"note{f' ({scope})' * (len(targets) < len(results))}: {note}", "dim", most=3)
         return [Line(), *lines] if lines else []
 

@@ -1,7 +1,7 @@
 """Makes every request to stop unwind the stack, so that workers end and temporary files go."""
 
-import _thread
 import math
+import os
 import signal
 import sys
 import threading
@@ -41,4 +41,4 @@ class Interrupts:
             sys.__unraisablehook__(unraisable)
             return
         self._raised_at = -math.inf
-        threading.Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGTERM]).start()

@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 
 from refinterp import progress
+from refinterp.cache import cache_folder
 from refinterp.checking.results import Report, Result
 from refinterp.records import from_data, to_data
 from refinterp.sweep.fingerprints import digest, environment
 from refinterp.sweep.tasks import Task
-from refinterp.targets.cache import cache_folder
 
 
 class Journal:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from refinterp import progress
-from refinterp.checking.api import check_source
+from refinterp.checking.api import DEFAULT_TARGET, check_source
 from refinterp.checking.results import Report
 from refinterp.checking.settings import Settings
 from refinterp.sweep import fingerprints
@@ -32,7 +32,7 @@ def check_models(
         own = replace(settings, repro=settings.repro / _folder_name(model)) if settings.repro else settings
         work = partial(check_source, model, targets, inputs, own if len(models) > 1 else settings)
         fingerprint = fingerprints.digest(shared, fingerprints.content(model_files(model)))
-        tasks.append(Task(str(model), tuple(targets) or ("onnxruntime",), work, fingerprint))
+        tasks.append(Task(str(model), tuple(targets) or (DEFAULT_TARGET,), work, fingerprint))
     return sweep(tasks, repr(("check", models, targets, inputs, settings)), jobs=jobs, scheduler=scheduler)
 
 

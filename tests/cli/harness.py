@@ -9,11 +9,14 @@ from pathlib import Path
 import onnx
 import psutil
 
+from refinterp.cache import cache_folder
 from tests.models import make_model, node, normal
 from tests.sweep.work import wait_until
 
 ROOT = Path(__file__).parents[2]
 BACKEND = "backend:tests.cli.backend"
+KERNELS = os.environ.get("NUMBA_CACHE_DIR") or str(cache_folder())
+"""Each test has a cache of its own, but shares the compiled kernels."""
 
 
 def save(path, *names):
@@ -26,6 +29,7 @@ def save(path, *names):
 def start(folder, words, *more, env=(), python=("-m", "refinterp"), **streams):
     (folder / ".tmp").mkdir(exist_ok=True)
     own = {"PYTHONPATH": str(ROOT), "TMPDIR": str(folder / ".tmp"), "REFINTERP_CACHE": str(folder / ".cache")}
+    own["NUMBA_CACHE_DIR"] = KERNELS
     return subprocess.Popen(
         [sys.executable, *python, *words.split(), *more],
         cwd=folder,

@@ -114,6 +114,7 @@ def test_a_bad_model_among_several_costs_only_its_own_result(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_interrupted_parallel_sweep_resumes_but_not_for_a_changed_model(tmp_path):
     for model, name in zip("abcd", ["fine", "fine", "wrong", "hang"], strict=True):
         save(tmp_path / f"zoo/{model}/model.onnx", name)

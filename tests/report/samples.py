@@ -43,7 +43,7 @@ def gap(name, kind="unsupported", cause=2):
 
 
 def result(*findings, model="m.onnx", target="mxnet", total=509, **changes):
-    judged = total - sum(not finding.is_fault for finding in findings)
+    judged = total - sum(finding.kind in ("crashed", "unsupported", "unchecked") for finding in findings)
     return replace(Result(model, target, "1.9.1", judged, total, findings=findings), **changes)
 
 

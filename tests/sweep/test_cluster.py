@@ -12,7 +12,7 @@ import pytest
 
 from refinterp.errors import BadInput, RefinterpError
 from refinterp.sweep.run import sweep
-from tests.cli.harness import ROOT, refinterp, save
+from tests.cli.harness import KERNELS, ROOT, refinterp, save
 from tests.sweep.work import task, wait_until
 
 
@@ -27,7 +27,7 @@ def cluster(tmp_path):
     def start(role, *flags):
         command = [sys.executable, "-m", "dask", role, "--host", "127.0.0.1", "--scheduler-file", address_file]
         command += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", *flags]
-        variables = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(home)}
+        variables = {**os.environ, "PYTHONPATH": str(ROOT), "TMPDIR": str(home), "NUMBA_CACHE_DIR": KERNELS}
         processes.append(subprocess.Popen(command, cwd=home, env=variables, stderr=subprocess.DEVNULL))
 
     try:
@@ -55,6 +55,7 @@ def test_check_on_a_cluster(cluster, tmp_path):
     assert (done.returncode, [r["verdict"] for r in results]) == (1, ["pass", "fail", "incomplete"])
 
 
+@pytest.mark.slow
 def test_a_dead_task_or_worker_costs_no_other_result(cluster, tmp_path):
     log = tmp_path / "log"
     tasks = [task(name, log) for name in ("wait-1", "wait-2", "die", "bad", "a")]
