@@ -30,8 +30,6 @@ BLOCK = 36 * 1024
 """The most elements in a packed block of a product's right operand, which should fit the second-level cache."""
 COLUMNS = 1024
 """The most columns in one task."""
-SCRATCH = BLOCK + 16 * DEPTH + 4 * COLUMNS
-"""The 8-byte words of each thread's working space."""
 
 _REPORTED = ("avx2", "fma", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "avx512fp16", "amx-int8", "amx-bf16",
              "neon", "dotprod", "i8mm", "bf16", "fullfp16", "sve")  # fmt: skip

@@ -26,7 +26,9 @@ _SHARED_FOLD = 32_768
 
 
 class Matrices(NamedTuple):
-    count: int  # type: ignore[assignment]
+    """The fields are in the order in which kernels take them."""
+
+    batch_size: int
     depth: int
     width: int
     batches: Walk
@@ -116,8 +118,8 @@ def _padded(x: Tensor, window: Window, fill: float) -> Tensor:
 
 @lru_cache(maxsize=1024)
 def _padding(space: Shape, window: Window) -> tuple[Shape, tuple[slice, ...], tuple[slice, ...], bool]:
-    if min(window.strides + window.dilations, default=1) < 1:
-        raise ValueError("strides and dilations must be positive")
+    if min(window.kernel + window.strides + window.dilations, default=1) < 1:
+        raise ValueError("kernel sizes, strides and dilations must be positive")
     extents, inside, source, padded = [], [slice(None)] * 2, [slice(None)] * 2, False
     for size, kernel, stride, dilation, before, output in zip(
         space, window.kernel, window.strides, window.dilations, window.before, window.output, strict=True
@@ -141,11 +143,11 @@ def _multiply(
     if height == 1:  # no row would share a packed block
         factors = np.ascontiguousarray(np.abs(a) if absolute else a, FLOAT64)
         return _fold("absolute_dot" if absolute else "dot", result, b, right, factors, batch, bias)
-    tall, wide, deep = _blocks(right.count, height, right.depth, right.width, threads.COUNT)
-    tasks = right.count * ceil_div(height, tall) * ceil_div(right.width, wide)
-    left = (a, FORMATS[a.dtype], _batch_walk(*_batch(a, batch)), *a.strides[-2:], height)
+    tall, wide, deep = _blocks(right.batch_size, height, right.depth, right.width, threads.COUNT)
+    tasks = right.batch_size * ceil_div(height, tall) * ceil_div(right.width, wide)
+    left: tuple[Tensor | int, ...] = (a, FORMATS[a.dtype], _batch_walk(*_batch(a, batch)), *a.strides[-2:], height)
     threads.launch(
-        ("gemm", "multiply"), tasks, result, *left, b, FORMATS[b.dtype], *right[1:],
+        ("gemm", "multiply"), tasks, result, *left, b, FORMATS[b.dtype], *right,
         bias, bias.size, absolute, tall, wide, deep,
     )  # fmt: skip
     return result
@@ -187,10 +189,10 @@ def _fold(
 ) -> Tensor:  # fmt: skip
     if not result.size:
         return result
-    parts = min(threads.COUNT, ceil_div(result.size * max(terms.depth, 1), _SHARED_FOLD))
-    across = max(ceil_div(terms.width, host.COLUMNS), parts // terms.count)
-    wide, share = _share(terms.width, across, 32), ceil_div(terms.count, parts)
-    tasks = ceil_div(terms.count, share) * ceil_div(terms.width, wide)
+    parts = min(4 * threads.COUNT, ceil_div(result.size * max(terms.depth, 1), _SHARED_FOLD))
+    across = max(ceil_div(terms.width, host.COLUMNS), parts // terms.batch_size)
+    wide, share = _share(terms.width, across, 32), ceil_div(terms.batch_size, parts)
+    tasks = ceil_div(terms.batch_size, share) * ceil_div(terms.width, wide)
     threads.launch(
         ("folds", "fold", name, FORMATS[x.dtype]), tasks, result, x, *terms,
         factors, _batch_walk(*_batch(factors, batch)), bias, bias.size, share, wide,

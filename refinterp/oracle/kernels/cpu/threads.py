@@ -12,9 +12,11 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host
+from refinterp.oracle.kernels.cpu.layout import ceil_div
 from refinterp.oracle.kernels.cpu.library import Name, keep_for_ever, load
 
 COUNT = host.thread_count()
+_HUGE_PAGE = 2 << 20
 _BYTES_DATA = bytes.__basicsize__ - 1  # where the content starts in a bytes object
 
 
@@ -36,9 +38,11 @@ def _pack(*arguments: Tensor | int) -> bytes:
 
 
 class _Scratch(threading.local):
+    """A thread's working space: one huge page, which spreads evenly over the cache. NumPy asks for them from 4 MiB."""
+
     def __init__(self) -> None:
-        self._words = np.zeros(host.SCRATCH + 8)
-        self.address = -(-self._words.ctypes.data // 64) * 64
+        self._bytes = np.zeros(3 * _HUGE_PAGE, np.uint8)
+        self.address = ceil_div(self._bytes.ctypes.data, _HUGE_PAGE) * _HUGE_PAGE
 
 
 _scratch = _Scratch()

@@ -10,6 +10,7 @@ import numba
 from llvmlite import ir
 from numba import types
 
+from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.native.primitives import OPTIONS, WORD, Address, Doubles, Words, inline, primitive
 
@@ -19,6 +20,8 @@ _ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts an array's data pointer r
 
 
 def compile_kernel(name: tuple[Any, ...], symbol: str) -> bytes:
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise BadInput("refinterp's kernels can't be compiled while NUMBA_DISABLE_JIT is set; unset it")
     module, builder, *options = name
     kernel = getattr(importlib.import_module(f"{__package__}.{module}"), builder)(*options)
     unpack, run = _unpacker(kernel), inline(kernel)

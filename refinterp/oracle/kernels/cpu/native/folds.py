@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refinterp.oracle.kernels.cpu.host import COLUMNS, DEPTH
+from refinterp.oracle.kernels.cpu.host import COLUMNS
 from refinterp.oracle.kernels.cpu.native.primitives import (
     Address,
     Doubles,
@@ -19,7 +19,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     inline,
     least,
     split,
-)  # fmt: skip
+)
 from refinterp.oracle.kernels.cpu.native.vectors import (
     COMBINERS,
     LANES,
@@ -27,17 +27,18 @@ from refinterp.oracle.kernels.cpu.native.vectors import (
     magnitude_if,
     read_adjacent,
     read_scattered,
+    read_transposed,
     size_of,
     splat,
     store,
-)  # fmt: skip
-from refinterp.oracle.kernels.cpu.native.walks import are_adjacent, offset, tabulate
+)
+from refinterp.oracle.kernels.cpu.native.walks import are_adjacent, is_contiguous, offset, tabulate, tabulate_columns
 
 _IDENTITIES = {"prod": 1.0, "max": -math.inf, "min": math.inf}
 GROUP = 4 * LANES
 """The columns that advance together: four independent chains hide the latency of each."""
 STRIP = 16
-"""The rows that are read side by side when columns are adjacent, so that memory is read in few streams."""
+"""The rows that are read side by side: few enough for the processor to follow each as a stream."""
 
 
 def _step(name: str) -> Any:
@@ -75,35 +76,43 @@ def fold(name: str, format_: int) -> Callable[..., None]:
                 total = step(total, read(x + rows[k], advance(columns, j), adjacent[j]), factors, k)
             store(totals, j, total)
 
+    @inline
+    def sweep_transposed(totals: Doubles, x: int, factors: Doubles, depth: int, columns: Words, width: int) -> None:
+        """For contiguous columns, of a depth that is a multiple of `LANES`."""
+        for j in range(0, width, LANES):
+            total, k = load(totals, j), 0
+            while k < depth:
+                for term in read_transposed(x + k * size_of(format_), advance(columns, j), format_):
+                    total = step(total, term, factors, k)
+                    k += 1
+            store(totals, j, total)
+
     def kernel(
         task: int, scratch: Doubles, result: Doubles,
         x: Address, count: int, depth: int, width: int, batches: Words, rows: Words, columns: Words,
         factors: Address, factor_batches: Words, bias: Doubles, biases: int, share: int, wide: int,
     ) -> None:  # fmt: skip
         totals, row_offsets = scratch, as_words(advance(scratch, COLUMNS))
-        column_offsets = advance(row_offsets, DEPTH)
+        column_offsets = advance(row_offsets, STRIP)
         adjacent = advance(column_offsets, COLUMNS + LANES)
 
         part, across = split(task, split(width + wide - 1, wide)[0])
         span = least(wide, width - across * wide)
-        tabulate(column_offsets, columns, across * wide, span)
-        for lane in range(LANES):  # lanes beyond the edge read a valid column, and are never stored
-            column_offsets[span + lane] = column_offsets[span - 1]
+        tabulate_columns(column_offsets, columns, across * wide, span)
         for j in range(0, span, LANES):
             adjacent[j] = are_adjacent(advance(column_offsets, j), size_of(format_))
-        deep = STRIP if adjacent[0] and depth > DEPTH else DEPTH
+        transposed = depth & -LANES if depth > STRIP and is_contiguous(rows, size_of(format_)) else 0
 
         for batch in range(part * share, least(part * share + share, count)):
             start, own_factors = x + offset(batches, batch), doubles_at(factors + offset(factor_batches, batch))
             for j in range(0, span, LANES):
                 store(totals, j, splat(identity))
-            done = 0
-            while done < depth:
-                terms = least(deep, depth - done)
-                if depth > deep or batch == part * share:
-                    tabulate(row_offsets, rows, done, terms)
+            if transposed:
+                sweep_transposed(totals, start, own_factors, transposed, column_offsets, span)
+            for done in range(transposed, depth, STRIP):
+                terms = least(STRIP, depth - done)
+                tabulate(row_offsets, rows, done, terms)
                 sweep(totals, start, advance(own_factors, done), row_offsets, terms, column_offsets, adjacent, span)
-                done += terms
             shift = bias[split(batch, biases)[1]] if biases else -0.0  # adding -0 changes nothing, not even a zero
             target = advance(result, batch * width + across * wide)
             for j in range(span):

@@ -22,7 +22,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     from_c_library,
     inline,
     primitive,
-)  # fmt: skip
+)
 from refinterp.oracle.kernels.cpu.native.vectors import larger, smaller
 
 # fmt: off

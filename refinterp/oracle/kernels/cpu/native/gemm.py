@@ -14,6 +14,7 @@ from numba.core import cgutils
 
 from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH
+from refinterp.oracle.kernels.cpu.native.packing import COLUMNS, STRIP, pack_left, pack_right, pack_transposed
 from refinterp.oracle.kernels.cpu.native.primitives import (
     WORD,
     Address,
@@ -28,29 +29,20 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     prefetch,
     primitive,
     split,
-)  # fmt: skip
+)
 from refinterp.oracle.kernels.cpu.native.vectors import (
     LANES,
     VECTOR,
     emit_load,
     emit_splat,
     emit_store,
-    first_lane,
-    magnitude_if,
-    read_adjacent,
-    read_one,
-    read_scattered,
     size_of,
-    store,
-)  # fmt: skip
-from refinterp.oracle.kernels.cpu.native.walks import are_adjacent, offset, tabulate
+)
+from refinterp.oracle.kernels.cpu.native.walks import is_contiguous, offset, tabulate, tabulate_columns
 
 ROWS, VECTORS, _ = host.tile()
-COLUMNS = VECTORS * LANES
 PITCH = DEPTH + 8
 """From one packed row of the left operand to the next. The gap keeps the rows in different cache sets."""
-STRIP = 8
-"""The rows of the right operand that are read side by side."""
 
 
 def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Value) -> None:
@@ -93,46 +85,24 @@ def _tile(builder: ir.IRBuilder, rows: ir.Value, columns: ir.Value, *arguments: 
 
 
 @inline
-def _pack_right(
-    packed: Doubles, b: int, format_: int, absolute: int, rows: Words, depth: int, columns: Words, width: int
-) -> None:
-    """Into panels of `COLUMNS` columns, each stored row by row."""
-    for top in range(0, depth, STRIP):
-        bottom = least(top + STRIP, depth)
-        for j in range(0, width, LANES):
-            panel, within = split(j, COLUMNS)
-            target, offsets = advance(packed, panel * COLUMNS * depth + within), advance(columns, j)
-            start = b + offsets[0]
-            if are_adjacent(offsets, size_of(format_)):
-                for k in range(top, bottom):
-                    prefetch(start + rows[k + STRIP])
-                    store(target, k * COLUMNS, magnitude_if(absolute, read_adjacent(start + rows[k], format_)))
-            else:
-                for k in range(top, bottom):
-                    store(target, k * COLUMNS, magnitude_if(absolute, read_scattered(b + rows[k], offsets, format_)))
-
-
-@inline
-def _pack_left(packed: Doubles, a: int, format_: int, absolute: int, step: int, depth: int) -> None:
-    whole = depth & -LANES if step == size_of(format_) else 0
-    for k in range(0, whole, LANES):
-        store(packed, k, magnitude_if(absolute, read_adjacent(a + k * step, format_)))
-    for k in range(whole, depth):
-        packed[k] = first_lane(magnitude_if(absolute, read_one(a + k * step, format_)))
-
-
-@inline
 def _copy(target: Doubles, target_pitch: int, source: Doubles, source_pitch: int, rows: int, columns: int) -> None:
     for j in range(columns):
         for i in range(rows):
             target[i * target_pitch + j] = source[i * source_pitch + j]
 
 
+@inline
+def _prefetch_rows(address: int, pitch: int) -> None:
+    for row in range(ROWS):
+        prefetch(address + row * pitch)
+
+
 def multiply() -> Callable[..., None]:
     def kernel(
         task: int, scratch: Doubles, c: Doubles,
         a: Address, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
-        b: Address, b_format: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
+        b: Address, b_format: int,
+        count: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
         bias: Doubles, biases: int, absolute: int, tall: int, wide: int, deep: int,
     ) -> None:  # fmt: skip
         right, left = scratch, advance(scratch, BLOCK)
@@ -143,41 +113,41 @@ def multiply() -> Callable[..., None]:
 
         rest, down = split(task, split(height + tall - 1, tall)[0])
         batch, across = split(rest, split(width + wide - 1, wide)[0])
-        top, bottom = down * tall, least(down * tall + tall, height)
-        span = least(wide, width - across * wide)
+        top, bottom, span = down * tall, least(down * tall + tall, height), least(wide, width - across * wide)
         a_start, b_start = a + offset(a_batches, batch), b + offset(b_batches, batch)
         c = advance(c, batch * height * width + across * wide)
-        if biases:
-            bias = advance(bias, split(batch * height, biases)[1])
-        tabulate(column_offsets, b_columns, across * wide, span)
-        for lane in range(LANES):  # lanes beyond the edge read a valid column, and are never stored
-            column_offsets[span + lane] = column_offsets[span - 1]
+        bias = advance(bias, split(batch * height, biases)[1] if biases else 0)
+        tabulate_columns(column_offsets, b_columns, across * wide, span)
+        transposed = is_contiguous(b_rows, size_of(b_format))
 
         done = 0
         while True:
             terms = least(deep, depth - done)
             add_bias = biases > 0 and done + terms == depth
             tabulate(row_offsets, b_rows, done, least(terms + STRIP, depth - done))
-            _pack_right(right, b_start, b_format, absolute, row_offsets, terms, column_offsets, span)
+            if transposed:
+                pack_transposed(right, b_start + row_offsets[0], b_format, absolute, terms, column_offsets, span)
+            else:
+                pack_right(right, b_start, b_format, absolute, row_offsets, terms, column_offsets, span)
             lines = (terms * size_of(a_format) >> 6) + 1
             lines_per_tile = split(lines * COLUMNS + span - 1, span)[0]
             for i in range(top, bottom, ROWS):
-                rows, source = least(ROWS, bottom - i), a_start + i * a_pitch + done * a_step
+                rows, source, line = least(ROWS, bottom - i), a_start + i * a_pitch + done * a_step, 0
                 for row in range(rows):
-                    _pack_left(advance(left, row * PITCH), source + row * a_pitch, a_format, absolute, a_step, terms)
+                    pack_left(advance(left, row * PITCH), source + row * a_pitch, a_format, absolute, a_step, terms)
                     if add_bias:
                         shifts[row] = bias[i + row]
-                line = 0
                 for j in range(0, span, COLUMNS):
                     columns, corner = least(COLUMNS, span - j), advance(c, i * width + j)
-                    for _ in range(least(lines_per_tile, lines - line)):  # the next rows arrive while these are used
-                        for row in range(ROWS):
-                            prefetch(source + (ROWS + row) * a_pitch + 64 * line)
+
+                    # While one tile is worked, memory sends the next one, and some cache lines of the next rows.
+                    for _ in range(least(lines_per_tile, lines - line)):
+                        _prefetch_rows(source + ROWS * a_pitch + 64 * line, a_pitch)
                         line += 1
-                    following = address_of(corner) + 8 * (COLUMNS if j + COLUMNS < span else ROWS * width - j)
-                    for row in range(ROWS):
-                        for column in range(0, COLUMNS, 8):
-                            prefetch(following + 8 * (row * width + column + 7))
+                    following = address_of(advance(corner, COLUMNS if j + COLUMNS < span else ROWS * width - j))
+                    for column in range(7, COLUMNS + 7, 8):
+                        _prefetch_rows(following + 8 * column, 8 * width)
+
                     ragged = (rows & 1) | (columns & (LANES - 1))
                     if ragged and done:
                         _copy(spare, COLUMNS, corner, width, rows, columns)

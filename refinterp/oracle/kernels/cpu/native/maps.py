@@ -14,7 +14,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     inline,
     least,
     split,
-)  # fmt: skip
+)
 from refinterp.oracle.kernels.cpu.native.walks import offset
 
 RUN = 512
@@ -42,9 +42,7 @@ def _side_by_side(buffer: Doubles, x: int, walk: Words, index: int, count: int) 
 def elementwise(name: str) -> Callable[..., None]:
     """One loop over adjacent elements serves every layout, and LLVM vectorises it."""
     arity, function = len(inspect.signature(FUNCTIONS[name]).parameters), inline(FUNCTIONS[name])
-    apply = inline(
-        [lambda x, y, z: function(x), lambda x, y, z: function(x, y), lambda x, y, z: function(x, y, z)][arity - 1]
-    )
+    apply = inline(lambda x, y, z: function(*(x, y, z)[:arity]))
 
     def kernel(
         task: int, scratch: Doubles, result: Doubles, size: int, share: int,

@@ -10,7 +10,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 WORD, DOUBLE, INT32 = ir.IntType(64), ir.DoubleType(), ir.IntType(32)
-OPTIONS = {"error_model": "numpy", "_nrt": False}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_INLINE: dict[str, Any] = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 Address = NewType("Address", int)
 """An array of any strides and float type, as the address of its first element."""
@@ -25,7 +26,7 @@ class Words(list[int]):
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+    return numba.njit(function, **_INLINE)
 
 
 def primitive(result: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -12,15 +12,18 @@ from numba import types
 
 from refinterp.oracle.kernels.cpu.native.primitives import (
     INT32,
+    WORD,
     Doubles,
     Words,
     call,
     inline,
     primitive,
-)  # fmt: skip
+)
 
 UNCLAIMED, UNFINISHED, FRONT, BACK, KERNEL, ARGUMENTS = range(6)
-PATIENCE = 1000
+EAGERNESS = 2000
+"""How often a waiting thread looks again before it starts to let other processes run: some tens of microseconds."""
+PATIENCE = EAGERNESS + 1000
 """How often a helper looks for work before it sleeps: some hundred microseconds, longer than most gaps."""
 
 
@@ -46,8 +49,11 @@ def _run(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> None:
 
 
 @primitive(types.void)
-def _give_way(builder: ir.IRBuilder, _: ir.Value) -> None:
-    call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+def _wait(builder: ir.IRBuilder, looks: ir.Value) -> None:
+    if builder.module.triple.startswith("x86"):
+        call(builder, "llvm.x86.sse2.pause", ir.VoidType())  # leaves the core to its other hardware thread
+    with builder.if_then(builder.icmp_signed(">", looks, WORD(EAGERNESS))):
+        call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
 
 
 @inline
@@ -71,10 +77,10 @@ def lead() -> Callable[..., None]:
         board[FRONT], board[BACK], board[UNFINISHED] = 0, tasks - 1, tasks
         _add(board, UNCLAIMED, tasks)
         _work(board, scratch, FRONT, 1)
-        while True:
+        for looks in range(sys.maxsize):
             if not _peek(board, UNFINISHED):
                 return
-            _give_way(0)
+            _wait(looks)
 
     return kernel
 
@@ -84,6 +90,6 @@ def assist() -> Callable[..., None]:
         idle = 0
         while idle < PATIENCE:
             idle = 0 if _work(board, scratch, BACK, -1) else idle + 1
-            _give_way(0)
+            _wait(idle)
 
     return kernel

@@ -95,9 +95,11 @@ def emit_store(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, value:
 splat, load, store = primitive(vector)(emit_splat), primitive(vector)(emit_load), primitive(types.void)(emit_store)
 
 
-@primitive(vector)
-def read_adjacent(builder: ir.IRBuilder, address: ir.Value, format_: ir.Value) -> ir.Value:
+def _emit_read_adjacent(builder: ir.IRBuilder, address: ir.Value, format_: ir.Value) -> ir.Value:
     return _widened(builder, format_, lambda element: _read(builder, address, _lanes(element)))
+
+
+read_adjacent = primitive(vector)(_emit_read_adjacent)
 
 
 @primitive(vector)
@@ -116,6 +118,17 @@ def read_scattered(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, 
         return stored
 
     return _widened(builder, format_, gather)
+
+
+@primitive(types.UniTuple(vector, LANES))
+def read_transposed(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, format_: ir.Value) -> list[ir.Value]:
+    """What `read_scattered` gives at `LANES` adjacent addresses, from whole vectors instead of single elements."""
+    starts = [builder.add(address, builder.load(builder.gep(offsets, [WORD(lane)]))) for lane in range(LANES)]
+    block = [_emit_read_adjacent(builder, start, format_) for start in starts]
+    for bit in (1 << power for power in range(LANES.bit_length() - 1)):  # swap this bit of the row and of the column
+        picks = [[(j & ~bit) + (i & bit) + (LANES if j & bit else 0) for j in range(LANES)] for i in range(LANES)]
+        block = [builder.shuffle_vector(block[i & ~bit], block[i | bit], _lanes(INT32)(picks[i])) for i in range(LANES)]
+    return block
 
 
 @primitive(types.float64)

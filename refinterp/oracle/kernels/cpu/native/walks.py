@@ -26,6 +26,19 @@ def tabulate(table: Words, walk: Words, start: int, count: int) -> None:
 
 
 @inline
+def tabulate_columns(table: Words, walk: Words, start: int, count: int) -> None:
+    """Lanes beyond the last column get that one again. What they compute is never stored."""
+    tabulate(table, walk, start, count)
+    for lane in range(LANES):
+        table[count + lane] = table[count - 1]
+
+
+@inline
+def is_contiguous(walk: Words, size: int) -> bool:
+    return walk[0] == 1 and walk[2] == size
+
+
+@inline
 def are_adjacent(offsets: Words, size: int) -> bool:
     """Whether one vector's worth of elements, of `size` bytes each, lie side by side."""
     gaps = 0
