@@ -22,7 +22,7 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
 
 
 def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
-    symbol, *groups = importlib.import_module(options.get("importer", "mxnet.contrib.onnx")).import_model(path)
+    symbol, *groups = _import_model(options.get("importer", "mxnet.contrib.onnx"), path)
     arrays = {name: array for group in groups for name, array in group.items()}
     graph = onnx.load(path).graph
     weights = {tensor.name for tensor in graph.initializer}
@@ -41,6 +41,16 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
         return [_from_mxnet(result.asnumpy(), type_) for result, type_ in zip(results, types)]
 
     return run
+
+
+def _import_model(importer: str, path: str) -> tuple:
+    """At every node the importer copies all the weights before it, which takes most of a minute on Inception."""
+    copy = mx.nd.array
+    mx.nd.array = lambda x, *more, **keywords: x if isinstance(x, mx.nd.NDArray) else copy(x, *more, **keywords)
+    try:
+        return importlib.import_module(importer).import_model(path)
+    finally:
+        mx.nd.array = copy
 
 
 def _bind(symbol: Any, arrays: Dict[str, Any], optimize: bool) -> Any:

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 
 
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
-    note = "Outputs of rank 3 or more were read flat, to keep ONNX's layout."
+    note = "outputs of rank 3 or more were read flat, to keep ONNX's layout"
     return {"version": onnx2tf.__version__, "ir_version": onnx.IR_VERSION, "notes": [note]}
 
 

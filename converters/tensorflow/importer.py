@@ -11,7 +11,7 @@ onnx.checker.check_model = lambda *arguments, **keywords: None
 
 
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
-    note = "The model was imported by onnx-tf {}.".format(onnx_tf.version.version)
+    note = "imported by onnx-tf {}".format(onnx_tf.version.version)
     return {"version": tf.__version__, "opsets": [13, 12], "notes": [note]}
 
 

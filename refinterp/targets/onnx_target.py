@@ -44,7 +44,7 @@ class OnnxTarget(Target):
         newest = self.description().get("ir_version")
         if newest is None or model.proto.ir_version <= newest or _needs_ir_version(model) > newest:
             return model
-        self.note(f"The IR version was lowered to {newest}, the newest that this release reads.")
+        self.note(f"the IR version was lowered to {newest}, the newest that this release reads")
         proto = model.copy_proto()
         proto.ir_version = newest
         return Model(proto, model.weights, model.name)
@@ -71,7 +71,7 @@ class OnnxTarget(Target):
             with self._patience.request(nodes, size) as seconds:
                 return self.worker.call(function, *arguments, seconds=seconds)
         except Crashed:
-            self.note(f"The framework's output is in {self.worker.kept_log}.")
+            self.note(f"the framework's output is in {self.worker.kept_log}")
             raise
 
     def description(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from refinterp.errors import BadInput
 from refinterp.model.feeds import resolve_feeds
 from refinterp.model.graph import Model, tensor_type
 from refinterp.model.values import Data, identical, typed
@@ -15,6 +16,8 @@ from refinterp.targets.rewrites.draft import Draft
 from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
 from refinterp.targets.rewrites.passes import PASSES, folding_note
 from refinterp.targets.rewrites.verify import verify
+
+_REWRITTEN = "rewritten for the importer, and verified by the oracle: "
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,19 @@ class RewritingTarget(OnnxTarget):
         return RewritingSession(self, model, optimize)
 
     def standalone(self, model: Model) -> Model:
+        """Only a run tells which rewrites the importer needs."""
         session = RewritingSession(self, model, optimize=False)
-        with session, suppress(TargetFailure):
+        with session, suppress(BadInput, TargetFailure):
             session.run(resolve_feeds(model, None)[1].values)
         return super().standalone(session.rewritten.model)
+
+    def note_rewrites(self, rewrites: Sequence[str]) -> None:
+        """All of them share one note."""
+        earlier = [note for note in self.notes if note.startswith(_REWRITTEN)]
+        listed = [rewrite for note in earlier for rewrite in note.removeprefix(_REWRITTEN).split("; ")]
+        if listed or rewrites:
+            self.notes[:] = [note for note in self.notes if note not in earlier]
+            self.notes.append(_REWRITTEN + "; ".join(dict.fromkeys([*listed, *rewrites])))
 
     def candidates(self, model: Model) -> Iterator[Rewritten]:
         """The least rewritten first."""
@@ -97,8 +109,7 @@ class RewritingSession(Session):
                 refusals.append(refusal)
                 continue
             self.rewritten = candidate
-            for note in candidate.notes:
-                self._target.note(f"Rewritten for the importer, and verified by the oracle: {note}.")
+            self._target.note_rewrites(candidate.notes)
             return trace
         self.close()
         raise refusals[0]

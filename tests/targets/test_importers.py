@@ -1,0 +1,95 @@
+"""Real faults of real importers, found through `refinterp.check`."""
+
+import numpy as np
+import pytest
+
+import refinterp
+from examples.conv_dense import conv_dense
+from examples.inception_v2 import inception_v2
+from tests.models import make_model, node, normal
+from tests.real_models import real_model
+
+pytestmark = pytest.mark.slow
+
+IMAGE = {"x": normal(1, 2, 4, 4)}
+POOL = {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "strides": [1, 1]}
+STATISTICS = {name: np.full(2, 1e-3, np.float32) for name in "sbmv"}
+SPLIT = [node("Split", "x", "a,b", axis=1), node("Relu", "a", "c"), node("Relu", "b", "d")]
+
+
+def check(model, target, inputs=None):
+    [result] = refinterp.check(model, targets=[target], inputs=inputs).results
+    return result
+
+
+def named(result):
+    return {(finding.kind, name) for finding in result.findings for name in finding.nodes}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weights", "opset"),
+    [
+        ([node("AveragePool", "x", "y", **POOL)], {}, 7),
+        ([node("BatchNormalization", "x,s,b,m,v", "y")], STATISTICS, 9),
+        ([node("Gather", "x,i", "y", axis=2)], {"i": np.array([-1, 1])}, 13),
+        ([node("MaxPool", "x", "y", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)], {}, 11),
+        ([node("Concat", "x,x", "a", axis=1), node("Slice", "a", "y", axes=[1], starts=[0], ends=[3])], {}, 9),
+        ([node("Softmax", "x", "y", axis=1)], {}, 11),
+    ],
+    ids=["padding counted", "default epsilon", "negative index", "ceil_mode", "clamped to the input", "old softmax"],
+)
+def test_mxnet_faults_are_not_masked(nodes, weights, opset):
+    result = check(make_model(nodes, IMAGE, weights=weights, opset=opset), "mxnet@1.9.1", IMAGE)
+    assert result.verdict == "fail" and named(result) == {("wrong", "y")}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "opset"),
+    [
+        ([node("AveragePool", "x", "y", count_include_pad=1, **POOL)], None, 7),
+        (SPLIT, ["c", "d"], 11),
+        ([node("Constant", "", "axes", value_ints=[2]), node("ReduceSum", "x,axes", "y", keepdims=1)], None, 18),
+        ([node("Softmax", "x", "y", axis=1)], None, 13),
+    ],
+    ids=["padding to be counted", "exposed split", "axes as an input", "new softmax"],
+)
+def test_no_mxnet_fault_is_created(nodes, outputs, opset):
+    result = check(make_model(nodes, IMAGE, outputs, opset=opset), "mxnet", IMAGE)
+    assert result.verdict == "pass" and result.judged == len(nodes)
+
+
+def test_mxnets_split_fault_shows_as_shipped():
+    result = check(make_model([*SPLIT, node("Add", "c,d", "y")], IMAGE, opset=11), "mxnet", IMAGE)
+    assert result.verdict == "fail" and "a" in {name for _, name in named(result)}
+
+
+def test_what_mxnet_lacks_is_named_and_the_rest_is_judged():
+    nodes = [node("Relu", "x", "a"), node("Erf", "a", "b"), node("Tanh", "b", "y")]
+    result = check(make_model(nodes, IMAGE), "mxnet", IMAGE)
+    assert (result.verdict, result.judged, named(result)) == ("incomplete", 2, {("unsupported", "b")})
+
+
+def test_convolution_is_nondeterministic_on_old_mxnet_only(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    found = named(check(conv_dense(), "mxnet@1.2.1"))
+    assert found and found <= {("nondeterministic", "conv1"), ("nondeterministic", "conv2")}
+    assert check(conv_dense(), "mxnet").verdict == "pass"
+
+
+@pytest.mark.parametrize("target", ["mxnet", "onnx-mxnet"])
+def test_inception_has_seven_pools_that_count_the_padding(target):
+    model = inception_v2()
+    pools = [n for n in model.graph.node if n.op_type == "AveragePool"]
+    padded = {n.name for n in pools if any(any(a.ints) for a in n.attribute if a.name == "pads")}
+    result = check(model, target)
+    blamed = {name for f in result.findings if "as if count_include_pad=1" in f.explanation for name in f.nodes}
+    assert len(padded) == 7 and blamed == padded
+    if target == "mxnet":
+        assert named(result) == {("wrong", name) for name in padded}
+
+
+@pytest.mark.parametrize("target", ["mxnet", "tensorflow", "onnx2tf"])
+def test_resnet_is_judged(target):
+    result = check(real_model("resnet50"), target)
+    assert result.verdict == "pass" and result.judged == 122
