@@ -6,16 +6,15 @@ from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
-from onnx import AttributeProto
 
 from refinterp.checking.case import Case, cut_out, shown_by
 from refinterp.checking.judge import screen, settle
 from refinterp.checking.problem import Problem
-from refinterp.checking.variants import near_readings, with_attribute
+from refinterp.checking.variants import AttrType, near_readings, with_attribute
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision, round_to, type_name
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
-from refinterp.model.values import Data, Tensor, tensors_in, widen
+from refinterp.model.values import Data, Tensor, outline, tensors_in, widen
 from refinterp.oracle.allowance import Edge
 from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.registry import schema_of
@@ -64,8 +63,10 @@ class _Search:
         self._nodes = self._case.model.nodes[-_MOST_NODES:][::-1]
         self._name = names[0]
         got, expected = self._got[self._name], self._evaluate(self._case)
-        comparable = isinstance(got, np.ndarray) and expected is not None and got.shape == expected.shape
-        self._pair = (widen(got), expected) if comparable and got.dtype.kind not in "OUSb" else None
+        self._pair: tuple[Tensor, Tensor] | None = None
+        """The first wrong tensor and its right value, if they are numbers of one shape."""
+        if expected is not None and outline(got) == outline(expected) and got.dtype.kind not in "OUSb":
+            self._pair = widen(got), expected
 
     def claims(self) -> Iterator[Claim]:
         yield "output all zeros", lambda: self._all_are(lambda x: x == 0)
@@ -131,7 +132,7 @@ class _Search:
         schema = schema_of(node.domain, node.op_type, self._case.model.opsets[node.domain])
         at = int(np.argmax(np.nan_to_num(np.abs(got - expected), posinf=0)))
         for name, attribute in schema.attributes.items() if schema and got.size > 2 else ():
-            if attribute.type.value != AttributeProto.FLOAT:
+            if attribute.type != AttrType.FLOAT:
                 continue
             start = self._problem.oracle.linker.bind(node).attributes.get(name) or 0.01
             points: list[tuple[float, float]] = []

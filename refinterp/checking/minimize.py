@@ -112,7 +112,7 @@ def _smaller_inputs(case: Case) -> Iterator[dict[str, Tensor]]:
                 name: _cut(x, [a for a in range(x.ndim) if x.shape[a] == length], keep) for name, x in arrays.items()
             }
     for name, x in large.items():
-        for axis in np.flatnonzero(np.array(x.shape) > 1):
+        for axis in np.flatnonzero(np.array(x.shape) > 1).tolist():
             yield {name: _cut(x, [axis], x.shape[axis] // 2)}
 
 

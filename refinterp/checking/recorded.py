@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from refinterp.checking.judge import judge, segment_of
+from refinterp.checking.judge import Judgement, judge, segment_of
 from refinterp.checking.problem import Problem, problem_of
 from refinterp.checking.steps import Examination
 from refinterp.errors import BadInput
 from refinterp.model.files import read_tensors
-from refinterp.model.graph import Model
+from refinterp.model.graph import Model, Node
 from refinterp.model.values import Data
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.interface import Trace
@@ -29,7 +29,7 @@ def examine_recording(oracle: Oracle, feeds: Trace, recording: Trace) -> Examina
     model = oracle.model
     traced = [name for name in recording if name in model.producers]
     trace = {**feeds, **{name: recording[name] for name in traced}}
-    judgements, problems, notes = {}, [], []
+    judgements, problems, notes = dict[Node, Judgement](), [], []
     for judgement in sorted(judge(oracle, trace, traced), key=lambda judgement: judgement.status != "unchecked"):
         judgements |= dict.fromkeys(segment_of(oracle, judgement.node, trace), judgement)
         if judgement.status != "right":

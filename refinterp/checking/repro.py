@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 
 import refinterp
-from refinterp.checking import repro_script
 from refinterp.checking.case import Case
 from refinterp.checking.compare import total_allowance
 from refinterp.checking.judge import judge
@@ -23,6 +22,7 @@ from refinterp.model.save import save_model
 from refinterp.model.values import Data, narrow
 from refinterp.oracle.expectation import Expectation, Oracle
 from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.interface import Target, TargetFailure
 from refinterp.text import printable
 
@@ -85,7 +85,7 @@ def _write_tensors(folder: Path, case: Case, expected: list[Expectation], target
 
 
 def _script(problem: Problem, target: Target) -> str:
-    checker = Path(repro_script.__file__).read_text(encoding="utf-8").split("\n", 2)[2]
+    checker = (CONVERTERS / "reproducer.py").read_text(encoding="utf-8").split("\n", 2)[2]
     runs = 10 * RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1
     call = f"main(load, runs={runs}, status_on_error={2 if problem.judgement else 1})"
     return f'{target.script(optimize=problem.as_shipped)}\n\n{checker}\n\nif __name__ == "__main__":\n    {call}\n'

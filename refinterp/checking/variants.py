@@ -1,12 +1,12 @@
 """Near readings of a node: the mistakes that an importer or a kernel is likely to make."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper
+from onnx import helper
 
 from refinterp.checking.case import Case
 from refinterp.model.dtypes import is_float, is_integer
@@ -18,6 +18,9 @@ from refinterp.oracle.registry import OPERATORS, schema_of
 Variant: TypeAlias = tuple[str, Case]
 """What to say after "behaves as if", and the case that does so."""
 
+AttrType: TypeAlias = onnx.defs.OpSchema.AttrType
+Option: TypeAlias = onnx.defs.OpSchema.FormalParameterOption
+
 _COMMON_FLOATS = (0.0, 1.0, 1e-3, 1e-5)
 
 
@@ -26,10 +29,10 @@ def near_readings(case: Case, node: Node) -> Iterator[Variant]:
     schema = schema_of(node.domain, node.op_type, case.model.opsets[node.domain])
     if schema is not None:
         yield from _other_opsets(case, node, schema)
-        yield from _other_attributes(case, node, schema, (AttributeProto.INT, AttributeProto.FLOAT))
+        yield from _other_attributes(case, node, schema, (AttrType.INT, AttrType.FLOAT))
         yield from _other_outputs(case, node, schema)
         yield from _other_inputs(case, node, schema)
-        yield from _other_attributes(case, node, schema, (AttributeProto.STRING, AttributeProto.INTS))
+        yield from _other_attributes(case, node, schema, (AttrType.STRING, AttrType.INTS))
         yield from _ignored_attributes(case, node, schema)
 
 
@@ -54,10 +57,12 @@ def attribute_text(value: Any) -> str:
     return str(value) if isinstance(value, int | str) else "..."
 
 
-def _other_attributes(case: Case, node: Node, schema: onnx.defs.OpSchema, kinds: Container[int]) -> Iterator[Variant]:
+def _other_attributes(
+    case: Case, node: Node, schema: onnx.defs.OpSchema, kinds: Container[AttrType]
+) -> Iterator[Variant]:
     given = {attribute.name: decode(attribute) for attribute in node.proto.attribute}
     for name, attribute in sorted(schema.attributes.items()):
-        if attribute.type.value not in kinds or name == "to":  # a type's number says nothing to a reader
+        if attribute.type not in kinds or name == "to":  # a type's number says nothing to a reader
             continue
         default = decode(attribute.default_value) if attribute.default_value.type else None
         value = given.get(name, default)
@@ -73,16 +78,16 @@ def _ignored_attributes(case: Case, node: Node, schema: onnx.defs.OpSchema) -> I
 
 
 def _other_values(value: Any, attribute: onnx.defs.OpSchema.Attribute) -> list[Any]:
-    match attribute.type.value:
-        case AttributeProto.INT if attribute.name == "axis":
+    match attribute.type:
+        case AttrType.INT if attribute.name == "axis":
             return [0, 1, -1, 2, 3]
-        case AttributeProto.INT:
+        case AttrType.INT:
             return [0, 1] + ([value - 1, value + 1] if value and value > 1 else [])
-        case AttributeProto.FLOAT:
+        case AttrType.FLOAT:
             return list(_COMMON_FLOATS)
-        case AttributeProto.STRING:  # the spec lists the permitted words in its description
+        case AttrType.STRING:  # the spec lists the permitted words in its description
             return list(dict.fromkeys(re.findall(r"[A-Za-z]+(?:_[A-Za-z0-9]+)*", attribute.description)))[:120]
-        case AttributeProto.INTS if value:
+        case AttrType.INTS if value:
             begin, end = value[: len(value) // 2], value[len(value) // 2 :]
             return [value[::-1], *([end + begin, begin + begin, end + end] if attribute.name == "pads" else [])]
     return []
@@ -94,10 +99,10 @@ def _other_opsets(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterato
             yield f"the model had opset {version}", case.with_opset(node.domain, version)
 
 
-def _formal(formals: list[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+def _formal(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
     """The spec's name for an input or an output."""
     formal = formals[min(index, len(formals) - 1)]
-    return f"{formal.name}[{index - len(formals) + 1}]" if formal.option.name == "Variadic" else formal.name
+    return f"{formal.name}[{index - len(formals) + 1}]" if formal.option == Option.Variadic else formal.name
 
 
 def _other_outputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterator[Variant]:
@@ -117,7 +122,7 @@ def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterato
     tensors = case.tensors
     for index, name in enumerate(node.inputs):
         formal = _formal(schema.inputs, index)
-        if name and schema.inputs[min(index, len(schema.inputs) - 1)].option.name == "Optional":
+        if name and schema.inputs[min(index, len(schema.inputs) - 1)].option == Option.Optional:
             changed = _copy(node)
             changed.input[index] = ""
             yield f"{formal} were not given", case.with_node(node, changed)

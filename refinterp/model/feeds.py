@@ -36,16 +36,21 @@ class Feeds:
 def fit_feeds(model: Model, given: Given) -> Feeds:
     """Check names, shapes and types, and convert what can be converted. An optional left out is empty."""
     feeds = _fit_some(model, given)
-    absent = [name for name in model.inputs if name not in feeds.values]
+    _require_all(model, feeds.values)
+    return Feeds(dict.fromkeys(model.inputs) | feeds.values, feeds.notes)
+
+
+def _require_all(model: Model, given: Collection[str], advice: str = "") -> None:
+    absent = [name for name in model.inputs if name not in given]
     if missing := [name for name in absent if not model.inputs[name].HasField("optional_type")]:
-        raise BadInput(f"no value was given for input {_listed(missing)}; the model takes {_listed(model.inputs)}")
-    return Feeds(feeds.values | dict.fromkeys(absent), feeds.notes)
+        takes = _listed(model.inputs)
+        raise BadInput(f"no value was given for input {_listed(missing)}; the model takes {takes}{advice}")
 
 
 def resolve_feeds(
     model: Model, source: FeedSource, *, seed: int = 0, shapes: Mapping[str, Shape] | None = None
 ) -> tuple[Model, Feeds]:
-    """A value for exactly each of `model.inputs`: from `source`, or else generated.
+    """A value for exactly each of `model.inputs`: from `source`, or generated if there is none or `shapes` asks for it.
 
     A value for an initializer takes its place among the weights of the model that is returned.
     """
@@ -57,6 +62,8 @@ def resolve_feeds(
     model = _with_weights(model, overrides)
     for name, shape in (shapes or {}).items():
         _check_chosen_shape(model, name, tuple(shape), given.values)
+    if source is not None:
+        _require_all(model, {*given.values, *(shapes or ())}, "; --shape NAME=DIMS generates one")
     generated, how = generate(model, given.values, seed, shapes or {})
     values = given.values | generated
     return model, Feeds({name: values[name] for name in model.inputs}, (*notes, *how))

@@ -47,7 +47,10 @@ class Call:
 
     def __init__(self, node: Node, operator: Operator, version: int, graphs: Mapping[str, Binder]) -> None:
         self.node, self.operator, self.version, self.graphs = node, operator, version, graphs
-        self.attributes = attributes_of(node.proto, schema_of(operator.domain, operator.name, version))
+        schema = schema_of(operator.domain, operator.name, version)
+        if schema is not None and len(node.inputs) > schema.max_input:
+            raise ValueError(f"it has {len(node.inputs)} inputs, but {schema.name}-{version} takes {schema.max_input}")
+        self.attributes = attributes_of(node.proto, schema)
         self._passing = operator.passing(len(node.inputs))
         self._type_sources = _type_sources(operator.domain, operator.name, version, len(node.inputs), len(node.outputs))
 

@@ -111,7 +111,8 @@ class Sampler:
                 samples, reach = _cross_edges(result, samples, [run[position].data for run in tries], rule.edge)
             # One sum may come near its worst case, but the many sums of a long segment don't all do so.
             share = max(bound.share, Bound.share / max(sums, 1))
-            samples = [self._perturb(sample, result, bound, share, index) for index, sample in enumerate(samples)]
+            size = _noise_size(result, bound, share, exact_inputs=not moved)
+            samples = [self._perturb(sample, result, bound, size, index) for index, sample in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
                 samples = []
             found.append(Sampled(result, tuple(samples), sums, reach if rule.edge is not Edge.KINK else None, chaotic))
@@ -142,8 +143,10 @@ class Sampler:
             rule = call.operator.allowance.of(step)
             if rule.bound is None:
                 return self._run_noisily(call, inputs, scope)
-            pairs = zip(results, bounds_of(rule, step), strict=True)
-            return [self._perturb(result, result, bound, bound.share, self._index) for result, bound in pairs]
+            return [
+                self._perturb(x, x, bound, _noise_size(x, bound, bound.share, exact_inputs=True), self._index)
+                for x, bound in zip(results, bounds_of(rule, step), strict=True)
+            ]
 
     def _tries(self, call: Call, scope: Mapping[str, Sampled], edge: Edge) -> Iterator[list[Typed]]:
         """The node's results with its inputs moved as far as their error bounds allow."""
@@ -162,22 +165,29 @@ class Sampler:
                 values[name] = Typed(np.asarray(widen(values[name].data) + sign * error), values[name].dtype)
             yield call.run([values.get(name) for name in call.node.inputs], values, self._evaluation)
 
-    def _perturb(self, sample: Typed, result: Typed, bound: Bound, share: float, index: int) -> Typed:
+    def _perturb(self, sample: Typed, result: Typed, bound: Bound, size: Tensor | None, index: int) -> Typed:
         """Add the node's own rounding to one sample."""
         data = sample.data
-        if not isinstance(data, np.ndarray):
-            return sample
         if bound.neighbour is not None and index % 2 and not identical(bound.neighbour, result.data):
             data = np.where(bound.neighbour != result.data, bound.neighbour, data).astype(data.dtype)
-        if np.any(bound.limit) and not is_float(sample.dtype):
-            data = _stepped(data, np.asarray(bound.limit) * (-1) ** index)
-        elif np.any(bound.limit):
-            size = np.asarray(bound.limit) * share
-            if bound.correctly_rounded:
-                size = np.where(is_representable(widen(data), sample.dtype), 0.0, size)
-            if np.any(size):
-                data = self._noise.added(widen(data), size)
+        if size is not None and is_float(sample.dtype):
+            data = self._clean.affine(self._noise.like(data), size, widen(data))
+        elif size is not None:
+            data = _stepped(data, size * (-1) ** index)
         return sample if data is sample.data else Typed(data, sample.dtype)
+
+
+def _noise_size(result: Typed, bound: Bound, share: float, *, exact_inputs: bool) -> Tensor | None:
+    """None where the node adds no error."""
+    if not isinstance(result.data, np.ndarray) or not np.any(bound.limit):
+        return None
+    if not is_float(result.dtype):
+        return np.asarray(bound.limit, np.float64)
+    value = widen(result.data)
+    without_error = ~np.isfinite(value)
+    if bound.correctly_rounded and exact_inputs:
+        without_error |= is_representable(value, result.dtype)
+    return None if without_error.all() else np.where(without_error, 0.0, bound.limit * share)
 
 
 def _cross_edges(

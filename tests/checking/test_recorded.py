@@ -120,6 +120,9 @@ def test_a_skipped_cast_is_extra_precision_unless_it_changes_an_overflow_or_an_i
     assert verdict(np.float32([1, 2049]), onnx.TensorProto.INT32) == "fail"
 
 
+STANDARDIZED = (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 1e-5)
+
+
 def bfloat16(x):
     return x.astype(ml_dtypes.bfloat16).astype(np.float32)
 
@@ -136,7 +139,7 @@ def bfloat16(x):
         ("Gemm", [X, W, W[0]], {}, X @ W, "behaves as if beta=0"),
         ("Sub", [X, X[::-1]], {}, X[::-1] - X, "behaves as if its inputs were swapped"),
         ("LeakyRelu", [X], {}, np.where(X > 0, X, X * np.float32(0.25)), "behaves as if alpha=0.25"),
-        ("LayerNormalization", [X, W[0]], {}, (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 1e-5), "behaves as if Scale were 1"),
+        ("LayerNormalization", [X, W[0]], {}, STANDARDIZED, "behaves as if Scale were 1"),
         ("Round", [np.float32([0.5, 1.2, 2.5])], {}, np.float32([1, 1, 3]), "differs only where values tie"),
         ("MatMul", [X, W], {}, normal(8, 32, seed=5), ""),
     ],

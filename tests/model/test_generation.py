@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from onnx import ValueInfoProto, helper
 
+from refinterp.errors import BadInput
 from refinterp.model.feeds import fit_feeds, resolve_feeds
 from refinterp.model.load import load_model
 from refinterp.model.values import identical
@@ -43,7 +44,9 @@ def test_the_seed_decides_the_values_and_each_input_has_a_note():
     model = taking(a=floats("n", 3), b=floats("n", 3))
     _, feeds = resolve_feeds(model, None, seed=1)
     assert feeds.notes == tuple(f"{name}: generated float32 [1, 3], standard normal" for name in "ab")
-    assert identical(feeds.values["b"], generated(model, {"a": normal(1, 3)}, seed=1)["b"])
+    assert identical(
+        feeds.values["b"], generated(model, {"a": normal(1, 3)}, seed=1, shapes={"b": feeds.values["b"].shape})["b"]
+    )
     assert not identical(feeds.values["b"], generated(model, seed=2)["b"])
     assert not identical(feeds.values["a"], feeds.values["b"])
 
@@ -51,7 +54,11 @@ def test_the_seed_decides_the_values_and_each_input_has_a_note():
 def test_dimensions_agree_with_what_is_given_or_chosen():
     model = taking(ids=integers("b", "s"), attentionMask=integers("b", "s"), ids_length=integers("b"))
     assert shapes(model) == {"ids": (1, 16), "attentionMask": (1, 16), "ids_length": (1,)}
-    for values in (generated(model, shapes={"ids": (2, 5)}), generated(model, {"ids": np.zeros((2, 5), np.int64)})):
+    others = {"attentionMask": (2, 5), "ids_length": (2,)}
+    given = {"ids": np.zeros((2, 5), np.int64)}
+    with pytest.raises(BadInput, match="no value was given for input 'attentionMask', 'ids_length'"):
+        generated(model, given)
+    for values in (generated(model, shapes={"ids": (2, 5)}), generated(model, given, shapes=others)):
         assert values["attentionMask"].tolist() == [[1] * 5] * 2 and values["ids_length"].tolist() == [5, 5]
 
 

@@ -16,8 +16,7 @@ _SATURATING = ("sigmoid", "tanh", "erf", "erfc", "sin", "cos")
 @cache
 def _pool() -> Tensor:
     generator = np.random.default_rng(0)
-    once = generator.choice([-1.0, 1.0], _POOL_SIZE) * generator.uniform(0.5, 1.5, _POOL_SIZE)
-    return np.concatenate([once, once])
+    return generator.choice([-1.0, 1.0], _POOL_SIZE) * generator.uniform(0.5, 1.5, _POOL_SIZE)
 
 
 class Noise:
@@ -25,15 +24,14 @@ class Noise:
 
     def __init__(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)
+        self._draws = _pool()
 
     def like(self, x: Tensor) -> Tensor:
+        """A view into one repeating pool, which is far quicker than drawing anew."""
         start = int(self._generator.integers(_POOL_SIZE))
-        draws = _pool()[start : start + min(x.size, _POOL_SIZE)]
-        return draws.reshape(x.shape) if draws.size == x.size else np.resize(draws, x.shape)
-
-    def added(self, x: Tensor, size: Tensor | float) -> Tensor:
-        """An infinity stays as it is."""
-        return np.where(np.isinf(x), x, x + self.like(x) * size)
+        if start + x.size > self._draws.size:
+            self._draws = np.resize(_pool(), _POOL_SIZE + x.size)
+        return self._draws[start : start + x.size].reshape(x.shape)
 
 
 class NoisyKernels(Kernels):
@@ -43,7 +41,7 @@ class NoisyKernels(Kernels):
         self._clean, self._unit, self._noise = clean, unit, noise
 
     def _rounded(self, result: Tensor, units: Tensor | float) -> Tensor:
-        return self._noise.added(result, self._unit * units)
+        return np.where(np.isinf(result), result, result + self._noise.like(result) * (self._unit * units))
 
     def _summed(self, result: Tensor, magnitude: Tensor, count: int) -> Tensor:
         """About three times the RMS error of adding the terms one by one, which is the least accurate order."""

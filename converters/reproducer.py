@@ -33,10 +33,8 @@ def main(load: Callable[[str], Any], runs: int, status_on_error: int) -> None:
     faulthandler.dump_traceback_later(30, exit=True)  # a hang
     folder = os.path.dirname(os.path.abspath(__file__))
     stored = np.load(os.path.join(folder, "tensors.npz"))
-    inputs = [stored[f"input_{position}"] for position in range(len(stored["input_names"]))]
-    feeds = {
-        str(name): x.astype(object) if x.dtype.kind == "U" else x for name, x in zip(stored["input_names"], inputs)
-    }  # noqa: B905
+    inputs = {str(name): stored[f"input_{position}"] for position, name in enumerate(stored["input_names"])}
+    feeds = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in inputs.items()}
     try:
         run = load(os.path.join(folder, "model.onnx"))
         for _ in range(runs):
