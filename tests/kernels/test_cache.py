@@ -20,6 +20,9 @@ class Printer(progress.Listener):
     def working(self, what, done, total):
         print(what.split()[0])
 
+    def announce(self, message):
+        print("announced")
+
 with progress.listening(Printer()):
     print(CpuKernels().binary("max", np.array(1.0), np.array(2.0)), "numba" in sys.modules)
 """
@@ -42,7 +45,7 @@ def run(package, cache):
 
 def test_code_is_reused_until_it_is_damaged_or_a_helper_changes(package, tmp_path):
     cache = tmp_path / "cache"
-    assert run(package, cache) == COMPILED
+    assert run(package, cache) == ["announced", *COMPILED]
     assert run(package, cache) == LOADED
 
     [stored] = cache.glob("kernels/*/*")
@@ -52,9 +55,9 @@ def test_code_is_reused_until_it_is_damaged_or_a_helper_changes(package, tmp_pat
 
     helper = package / "oracle/kernels/cpu/native/vectors.py"
     helper.write_text(helper.read_text().replace('_extreme(">")', '_extreme("<")'))
-    assert run(package, cache) == ["compiling", "1.0", "True"]
+    assert run(package, cache) == ["announced", "compiling", "1.0", "True"]
 
 
 def test_a_cache_that_cannot_be_written(package, tmp_path):
     (tmp_path / "file").touch()
-    assert run(package, tmp_path / "file" / "cache") == COMPILED
+    assert run(package, tmp_path / "file" / "cache") == ["announced", *COMPILED]

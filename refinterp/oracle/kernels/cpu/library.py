@@ -63,7 +63,8 @@ def _machine_code(name: Name, symbol: str) -> bytes:
         checksum, code = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
         if hashlib.sha256(code).digest() == checksum:  # else half written, or damaged
             return code
-    progress.working("compiling kernels for this processor, which later runs reuse")
+    _announce()
+    progress.working("compiling kernels")
     from refinterp.oracle.kernels.cpu.native.compiler import compile_kernel
 
     code = compile_kernel(name, symbol)
@@ -71,6 +72,15 @@ def _machine_code(name: Name, symbol: str) -> bytes:
         _folder().mkdir(parents=True, exist_ok=True)
         (_folder() / symbol).write_bytes(hashlib.sha256(code).digest() + code)
     return code
+
+
+@cache
+def _announce() -> None:
+    """Later runs add a kernel now and then, which is too quick to deserve a message."""
+    with suppress(OSError, RuntimeError):
+        if _folder().exists():
+            return
+    progress.announce("Compiling kernels for this processor. That takes some seconds, and later runs reuse them.")
 
 
 @cache
