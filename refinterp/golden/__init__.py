@@ -1,0 +1,1 @@
+"""Golden folders: writing the oracle's results down, and judging targets against them."""

@@ -1,0 +1,33 @@
+"""Tensors as bare bytes, for a test with no protobuf and no NumPy."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from onnx import numpy_helper
+
+from refinterp.golden.manifest import Raw
+from refinterp.model.disk import replacing
+from refinterp.model.dtypes import STRING, round_to, type_name
+from refinterp.model.values import Tensor, Typed, leaves
+
+
+def write_raw(root: Path, stem: PurePosixPath, value: Typed, limits: Sequence[Tensor] = ()) -> Iterator[Raw]:
+    """A file for a tensor, or for each tensor of a sequence. `stem` is their path within `root`, less the ending."""
+    for index, leaf in enumerate(leaves(value.data)):
+        name = str(stem) if isinstance(value.data, np.ndarray) else f"{stem}_{index}"
+        raw = Raw(f"{name}.bin", type_name(value.dtype), leaf.shape, f"{name}.allowance.bin" if limits else "")
+        _write(root / raw.file, round_to(leaf, value.dtype))
+        if limits:
+            _write(root / raw.allowance, limits[index])
+        yield raw
+
+
+def _write(path: Path, tensor: Tensor) -> None:
+    """Numbers as in a TensorProto's `raw_data`. Each string is UTF-8, after its length in bytes as a uint32."""
+    with replacing(path) as file:
+        if tensor.dtype == STRING:
+            file.writelines(struct.pack("<I", len(text)) + text for text in numpy_helper.from_array(tensor).string_data)
+        else:
+            file.write(numpy_helper.from_array(tensor).raw_data)

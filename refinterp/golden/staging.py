@@ -1,0 +1,59 @@
+"""A golden folder appears whole or not at all, and takes the place of nothing but an older one."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from refinterp.errors import BadInput
+from refinterp.golden.manifest import files_in, read_manifest
+
+
+@contextmanager
+def staged(folder: Path, sources: Collection[Path], *, force: bool) -> Iterator[Path]:
+    """An empty folder to fill, which becomes `folder` if the block succeeds. `sources` are the files being read."""
+    try:
+        final = Path(os.path.realpath(folder))
+        _require_free(folder, final, sources, force)
+        stem = next(parent for parent in final.parents if parent.exists()) / f".{secrets.token_hex(8)}"
+        new, old = stem.with_suffix(".partial"), stem.with_suffix(".old")
+        try:
+            new.mkdir()
+            yield new
+            _require_free(folder, final, sources, force)  # the work may have taken minutes
+            final.parent.mkdir(parents=True, exist_ok=True)
+            if final.exists():
+                final.rename(old)
+            new.rename(final)
+        finally:
+            if old.exists() and not new.exists():
+                shutil.rmtree(old, ignore_errors=True)
+            shutil.rmtree(new, ignore_errors=True)
+            if old.exists() and not final.exists():
+                old.rename(final)
+    except OSError as error:
+        raise BadInput(f"{folder} can't be written: {error.strerror}") from None
+
+
+def _require_free(folder: Path, final: Path, sources: Collection[Path], force: bool) -> None:
+    if not final.exists():
+        return
+    if not final.is_dir():
+        raise BadInput(f"{folder} is a file; name a new folder")
+    if Path.cwd().is_relative_to(final) or final.is_mount():
+        raise BadInput(
+            f"{folder} is in use as a working folder or a mount point, so it can't be replaced; name a new one"
+        )
+    if not any(final.iterdir()):
+        return
+    for source in sources:
+        if any(Path(os.path.realpath(path)).is_relative_to(final) for path in (source, source.parent)):
+            raise BadInput(f"{folder} holds {source}, which this command reads; name a new folder")
+    if (manifest := read_manifest(folder)) is None:
+        raise BadInput(f"{folder} is not empty and not a golden folder, so even --force leaves it; name a new folder")
+    if not force:
+        raise BadInput(f"{folder} already holds a golden; pass --force to replace it")
+    if added := [name for name in files_in(final) if name not in manifest.sha256]:
+        raise BadInput(f"{folder / added[0]} is not part of the golden, and --force would lose it; move it away first")

@@ -1,0 +1,60 @@
+"""Holds tensors against the stored ones of a data set."""
+
+from collections.abc import Iterator
+
+from refinterp import progress
+from refinterp.checking.compare import Comparison, compare
+from refinterp.checking.results import Finding, Kind, Mismatch
+from refinterp.errors import RefinterpError
+from refinterp.golden.expected import values_of
+from refinterp.golden.folder import DataSet, Stored
+from refinterp.model.graph import Model
+from refinterp.model.values import Data, narrow
+from refinterp.oracle.expectation import Expectation
+from refinterp.targets.interface import Trace
+
+
+def disagreements(data_set: DataSet, trace: Trace) -> Iterator[Finding]:
+    """The first tensors that differ from the stored ones, and the outputs that can't be compared.
+
+    What follows a tensor that differs carries its error, and is passed over.
+    """
+    model, spoilt = data_set.subject.oracle.model, set[str]()
+    for done, name in enumerate([*(name for name in model.outputs if name not in model.producers), *model.producers]):
+        if name in model.producers and spoilt.intersection(model.producers[name].reads):
+            spoilt.add(name)
+        elif name in data_set.stored and name in trace:
+            progress.working("comparing with the stored tensors", done, len(model.producers))
+            stored = data_set.stored[name]()
+            # Two frameworks' results may lie on opposite sides of the allowance.
+            found = _compare(name, trace[name], stored, 2 if data_set.foreign else 1)
+            if found and not found.passed:
+                spoilt.add(name)
+                message = ": ".join(filter(None, [f"differs from the stored {stored.source}", found.malformed]))
+                yield _finding("wrong", model, name, message, found.mismatch)
+            elif name in model.outputs and (found is None or found.vacuous):
+                reason = stored.allowance.missing or "its allowance is so wide that all zeros would pass"
+                yield _finding("unchecked", model, name, f"{stored.source} can't be verified: {reason}")
+
+
+def disputes(data_set: DataSet) -> Iterator[str]:
+    """A note for each stored output that today's oracle does not give."""
+    oracle, feeds = data_set.subject.oracle, data_set.subject.feeds
+    for name, value in values_of(oracle, feeds.values, oracle.model.outputs):
+        stored = data_set.stored[name]()
+        found = None if isinstance(value, RefinterpError) else _compare(name, narrow(value), stored, 1)
+        if found and not found.passed:
+            yield f"the stored {stored.source} itself disagrees with the oracle, so the folder may be at fault"
+
+
+def _compare(name: str, got: Data, stored: Stored, factor: int) -> Comparison | None:
+    if stored.allowance.missing:
+        return None
+    return compare(name, got, Expectation(stored.value, [factor * limit for limit in stored.allowance.limits]))
+
+
+def _finding(kind: Kind, model: Model, name: str, message: str, mismatch: Mismatch | None = None) -> Finding:
+    """Named after the node that writes the tensor. Reports show an explanation beside a mismatch, and no message."""
+    node = model.producers.get(name)
+    names, operator = ((node.name,), node.op_type) if node else ((name,), "")
+    return Finding(kind, names, message, operator, mismatch=mismatch, explanation=message if mismatch else "")

@@ -1,0 +1,89 @@
+"""An assertion for test suites."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from refinterp.checking.api import Subject, check
+from refinterp.checking.findings import conclude
+from refinterp.checking.recorded import examine_recording
+from refinterp.checking.results import Report, Result
+from refinterp.checking.settings import Settings
+from refinterp.errors import BadInput
+from refinterp.golden.verify import verify_folder
+from refinterp.model.convert import structured
+from refinterp.model.feeds import FeedSource, Given, fit_feeds, resolve_feeds
+from refinterp.model.files import read_tensors
+from refinterp.model.graph import Model
+from refinterp.model.load import ModelSource
+from refinterp.model.values import Data
+from refinterp.report import terminal
+from refinterp.targets.native import family_of, open_model
+
+__all__ = ["assert_conforms"]
+
+
+def assert_conforms(
+    model_or_path: ModelSource,
+    targets: Sequence[str] | str = (),
+    inputs: FeedSource = None,
+    *,
+    outputs: Given | None = None,
+    allow_incomplete: bool = False,
+    **keywords: Any,
+) -> Report:
+    """Raise AssertionError, with the terminal report as its message, unless everything is judged and right.
+
+    The arguments are those of `refinterp.check`. A folder with stored data is verified, unless inputs are given.
+    `outputs` are judged in place of a target: by name, with any intermediates, or in order, or one array.
+    `allow_incomplete` tolerates nodes that could not be run or judged, but not a target that never started.
+    """
+    __tracebackhide__ = True
+    if outputs is not None:
+        if targets:
+            raise BadInput("give either targets to run or outputs to judge, not both")
+        report = _check_outputs(model_or_path, inputs, outputs, _settings(**keywords))
+    elif inputs is None and isinstance(model_or_path, str | os.PathLike) and _has_stored_data(Path(model_or_path)):
+        report = verify_folder(
+            Path(model_or_path), [targets] if isinstance(targets, str) else targets, _settings(**keywords)
+        )
+    else:
+        report = check(model_or_path, targets, inputs, **keywords)
+    tolerated = allow_incomplete and report.verdict == "incomplete" and not any(r.error for r in report.results)
+    if report.verdict != "pass" and not tolerated:
+        raise AssertionError(terminal.render(report, width=100, height=60))
+    return report
+
+
+def _has_stored_data(path: Path) -> bool:
+    return family_of(path) is None and any(path.glob("test_data_*"))
+
+
+def _settings(options: Mapping[str, object] | None = None, repro: str | Path | None = None, **rest: Any) -> Settings:
+    texts = {key: str(value) for key, value in (options or {}).items()}
+    return Settings(options=texts, repro=None if repro is None else Path(repro), **rest)
+
+
+def _check_outputs(source: ModelSource, inputs: FeedSource, outputs: Given, settings: Settings) -> Report:
+    model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
+    given = read_tensors(inputs, list(model.inputs), model.types) if isinstance(inputs, str | os.PathLike) else inputs
+    feeds = fit_feeds(model, {} if given is None else given)  # none may be generated: the outputs came from these
+    subject = Subject(*resolve_feeds(model, feeds.values), settings)
+    found = examine_recording(subject.oracle, subject.feeds.values, _by_name(model, outputs))
+    return Report((conclude(Result(model.name, "the given outputs"), subject.oracle, subject.feeds, found, settings),))
+
+
+def _by_name(model: Model, outputs: Given) -> dict[str, Data]:
+    """Each keeps its own element type, which is judged too."""
+    if not isinstance(outputs, Mapping):
+        values = outputs if isinstance(outputs, list | tuple) else [outputs]
+        if len(values) != len(model.outputs):
+            raise BadInput(f"got {len(values)} unnamed output(s), but the model has {list(model.outputs)}; name them")
+        outputs = dict(zip(model.outputs, values, strict=True))
+    if strangers := [name for name in outputs if name not in model.producers and name not in model.outputs]:
+        raise BadInput(f"the model computes no tensor {strangers[0]!r}; its outputs are {list(model.outputs)}")
+    types = {name: model.types.get(name, onnx.TypeProto()) for name in outputs}
+    return {name: structured(raw, types[name], lambda tensor, _: tensor) for name, raw in outputs.items()}
