@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from refinterp import backend
+    from refinterp import backend, testing
     from refinterp.checking.api import check
     from refinterp.checking.results import Finding, Report, Result
     from refinterp.errors import BadInput, RefinterpError, UnsupportedOperator
@@ -30,6 +30,7 @@ __all__ = [
     "backend",
     "check",
     "register_operator",
+    "testing",
 ]
 
 _HOMES = {

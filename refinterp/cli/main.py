@@ -10,16 +10,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from refinterp import __version__, progress
-from refinterp.cli import check, console, run, targets
+from refinterp.cli import check, console, convert, golden, run, targets, verify
 from refinterp.errors import BadInput
 from refinterp.sweep.interrupts import Interrupts
-from refinterp.sweep.tasks import describe_error
+from refinterp.sweep.tasks import describe_error, is_bad_input
 
 BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(check.check)
 app.command()(run.run)
+app.command()(golden.golden)
+app.command()(verify.verify)
+app.command()(convert.convert)
 app.command()(targets.targets)
 
 
@@ -65,7 +68,7 @@ def _dispatch(arguments: list[str]) -> int:
     except typer.TyperException as error:
         usage = getattr(error, "ctx", None)
         raise BadInput(
-            f"{error.format_message()} See `{usage.command_path if usage else 'refinterp'} --help`."
+            f"{error.format_message().rstrip('.')} (see `{usage.command_path if usage else 'refinterp'} --help`)"
         ) from None
 
 
@@ -74,4 +77,4 @@ def _fail(error: BaseException) -> int:
         console.tell("refinterp: interrupted")
         return INTERRUPTED
     console.tell(f"refinterp: {describe_error(error)}")
-    return BAD_INPUT if isinstance(error, BadInput) else INCOMPLETE
+    return BAD_INPUT if is_bad_input(error) else INCOMPLETE
