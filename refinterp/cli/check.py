@@ -13,7 +13,7 @@ from refinterp.cli.outputs import Reports, require_writable_folder
 from refinterp.errors import BadInput
 
 Models = Annotated[
-    list[Path], typer.Argument(metavar="MODEL", help="Model files, or folders to search for them.", show_default=False)
+    list[str], typer.Argument(metavar="MODEL", help="Model files, or folders to search for them.", show_default=False)
 ]
 Repeat = Annotated[
     int, options.option("--repeat", metavar="N", min=0, help="Further runs, to find nondeterminism.", show_default=True)
@@ -45,6 +45,8 @@ def check(
     Each node is evaluated in float64 on the framework's own inputs to it, so errors don't spread and there is no
     tolerance to pick.
     """
+    if "" in paths:  # an unset shell variable, which Path would read as the current folder
+        raise BadInput("the name of a model is empty")
     settings = Settings(
         seed=seed,
         shapes=options.parse_shapes(shapes),
@@ -61,7 +63,7 @@ def check(
 
     names = list(dict.fromkeys(targets or ()))
     _validate(names, inputs, settings)
-    models = find_models(paths, skip=repro)
+    models = find_models(map(Path, paths), skip=repro)
     reports = Reports(
         lambda: [*given_files(names, inputs), *(file for model in models for file in model_files(model))],
         json=json,

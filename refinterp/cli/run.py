@@ -28,20 +28,21 @@ def run(
         Precision, typer.Option(help="With `declared`, each node's result is rounded to its declared type.")
     ] = Precision.float64,
     device: options.Device = options.DeviceName.cpu,
+    allow_code: options.AllowCode = False,
 ) -> int:
     """Run a model on the float64 oracle."""
     chosen_shapes = options.parse_shapes(shapes)
     from refinterp.model.feeds import resolve_feeds
-    from refinterp.model.files import locate, write_npz
-    from refinterp.model.load import load_model
+    from refinterp.model.files import write_npz
     from refinterp.report.values import summarise
     from refinterp.sweep.sources import given_files, model_files
+    from refinterp.targets.native import open_model
 
     if output:
         require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])
-    path, data_sets = locate(source)
+    model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code)
     stored = data_sets[0] if data_sets and not inputs and not shapes else None
-    model, feeds = resolve_feeds(load_model(path), inputs or stored, seed=seed, shapes=chosen_shapes)
+    model, feeds = resolve_feeds(model, inputs or stored, seed=seed, shapes=chosen_shapes)
 
     from refinterp.oracle.interpreter import Interpreter
 

@@ -78,7 +78,7 @@ class _Page:
         columns = [[wording.status(result) for result in shown]]
         if many:
             columns.append([printable(result.model, self.width // 3) for result in shown])
-        if not many or len({wording.target_label(result) for result in results if result.version}) > 1:
+        if not many or len(wording.targets_of(Report(tuple(results)))) > 1:
             columns.append([printable(wording.target_label(result), self.width // 3) for result in shown])
         columns.append([_gist(result) if many else wording.outcome(result) for result in shown])
         lines = []

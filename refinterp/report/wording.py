@@ -149,6 +149,13 @@ def models_of(report: Report) -> list[str]:
     return list(dict.fromkeys(result.model for result in report.results))
 
 
+def targets_of(report: Report) -> list[str]:
+    """A result with an error may not know its target's version. All recordings count as one target."""
+    started = {result.target for result in report.results if not result.error}
+    labels = (target_label(result) for result in report.results if not result.error or result.target not in started)
+    return list(dict.fromkeys("recordings" if label.startswith("recorded:") else label for label in labels))
+
+
 def status(result: Result) -> str:
     """The verdict, with bad input told apart from the other ways of being incomplete."""
     return "bad input" if result.bad_input else result.verdict
@@ -163,7 +170,7 @@ def headline(report: Report) -> str:
     states = ", ".join(f"{tally[key]:,} {key}" for key in ("fail", "bad input", "incomplete", "pass") if tally[key])
     if len(models) == 1:
         return f"{printable(models[0], NAME_LIMIT)} on {count(len(results), 'target')}: {states}"
-    targets = list(dict.fromkeys(target_label(result) for result in results if result.version))
+    targets = targets_of(report)
     where = f" on {targets[0] if len(targets) == 1 else count(len(targets), 'target')}" if targets else ""
     return f"{count(len(models), 'model')}{where}: {states or 'nothing was judged'}"
 

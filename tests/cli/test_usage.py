@@ -40,6 +40,7 @@ def test_no_command_is_bad_usage(tmp_path):
         ("check m.onnx --option threads", "KEY=VALUE"),
         ("check m.onnx m.onnx.copy -t onnxruntme", "did you mean onnxruntime"),
         ("check missing\x1b[2J.onnx", "missing\\x1b[2J.onnx does not exist"),
+        pytest.param(f"check {'n' * 10_000}.onnx", "n.onnx: File name too long", id="a long name"),
         ("check empty.onnx --json r.json", "empty.onnx is empty"),
         ("check m.onnx --inputs wrong.npz", "no input 'z'"),
         ("check m.onnx --json m.onnx", "would overwrite"),

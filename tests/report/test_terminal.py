@@ -101,6 +101,11 @@ def test_many_models_show_the_worst_first():
     ]
 
 
+def test_many_models_name_their_targets_when_these_differ():
+    text = terminal.render(report(result(model="a"), result(model="b", target="recorded:b.npz", version="")))
+    assert text.startswith("PASS  2 models on 2 targets") and "b  recorded:b.npz" in text
+
+
 def test_baseline_leads_and_lists_changes():
     checked = report(result(wrong("kept"), wrong("broken", 2)))
     text = terminal.render(checked, compare(checked, report(result(wrong("kept"), wrong("mended", 2)))))
