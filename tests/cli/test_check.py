@@ -58,6 +58,7 @@ def test_a_misbehaving_framework(tmp_path, name, flags, status, kind):
     assert findings(results(tmp_path)[0]) == [(kind, name)]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_loses_neither_the_status_nor_the_files(tmp_path):
     save(tmp_path / "m.onnx", "wrong")
     reader, writer = os.pipe()
@@ -67,6 +68,7 @@ def test_a_closed_pipe_loses_neither_the_status_nor_the_files(tmp_path):
     assert (done.returncode, results(tmp_path)[0]["verdict"]) == (1, "fail") and "pipe" not in done.stderr.lower()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_progress_and_colour(tmp_path):
     save(tmp_path / "m.onnx", "fine")
     screen, terminal = pty.openpty()
@@ -92,6 +94,7 @@ def test_an_interrupt_leaves_nothing(tmp_path, number, send):
     assert "Traceback" not in done.stderr and not (tmp_path / "r.json").exists()
 
 
+@pytest.mark.slow
 def test_a_baseline_fails_only_on_regressions(tmp_path):
     save(tmp_path / "m.onnx", "wrong1", "wrong2")
     command = f"check m.onnx -t {BACKEND}"

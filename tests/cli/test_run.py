@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import pytest
 
 from tests.cli.harness import refinterp, save
 from tests.models import make_model, node, normal
@@ -16,6 +17,7 @@ def test_writes_float64_outputs_and_summarises_them(tmp_path):
     assert np.load(tmp_path / "out/y.npz")["../y\x1b"][2] == float(np.float32(1 / 3))
 
 
+@pytest.mark.slow
 def test_generates_inputs_of_the_chosen_shape(tmp_path):
     model = make_model([node("Neg", "x", "y")], {"x": normal(1, 5)})
     for info in (*model.graph.input, *model.graph.output):
@@ -34,6 +36,7 @@ def test_names_an_unsupported_operator(tmp_path):
     assert not (tmp_path / "y.npz").exists()
 
 
+@pytest.mark.slow
 def test_says_which_operators_stayed_on_the_host(tmp_path):
     save(tmp_path / "m.onnx", "fine")
     done = refinterp(tmp_path, "run m.onnx --device cuda", env={"NUMBA_ENABLE_CUDASIM": "1"})
