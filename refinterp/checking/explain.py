@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from refinterp.checking.case import Case, cut_out, shown_by
-from refinterp.checking.judge import screen, settle
+from refinterp.checking.judge import is_right
 from refinterp.checking.problem import Problem
 from refinterp.checking.variants import AttrType, near_readings, with_attribute
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision, round_to, type_name
@@ -26,8 +26,6 @@ _MOST_NODES = 24
 """Only the last so many nodes of a segment are varied."""
 _MOST_FRUITLESS = 3
 """After this many searches for one operator have found nothing, its other nodes only try what is already known."""
-_NEAR = 1e5
-"""An error of more u than this is not worth sampling."""
 
 
 class Explainer:
@@ -99,13 +97,8 @@ class _Search:
 
     def _reproduces(self, case: Case, got: Mapping[str, Data] | None = None) -> bool:
         got = got or self._got
-        if not case.model.producers.keys() >= got.keys():
-            return False
-        oracle, trace = Oracle(case.model, self._device), {**case.feeds, **got}
-        screened = screen(oracle, trace, got)
-        if any(j.status == "wrong" or (j.status == "undecided" and j.worst.error > _NEAR) for j in screened):
-            return False
-        return all(judgement.status == "right" for judgement in settle(oracle, trace, screened))
+        is_complete = case.model.producers.keys() >= got.keys()
+        return is_complete and is_right(Oracle(case.model, self._device), {**case.feeds, **got}, got)
 
     def _passes_as(self, corrected: Tensor) -> bool:
         """Whether the result would be right with this in place of the first wrong tensor."""

@@ -1,24 +1,20 @@
 """Step 1: run the model with every tensor exposed, and judge each node."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refinterp import progress
-from refinterp.checking.judge import Judgement, judge
+from refinterp.checking.judge import Judgement, is_right, judge
 from refinterp.checking.pieces import Piece, run_in_pieces
-from refinterp.checking.problem import Problem, describe_failure, problem_of
+from refinterp.checking.problem import Problem, describe_failure, problem_of, reads_half_floats
 from refinterp.checking.runner import Runner
-from refinterp.model.dtypes import is_float
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
-from refinterp.model.values import Data, tensors_in
+from refinterp.model.values import Data
 from refinterp.targets.interface import Crashed, TargetFailure, Trace
 
 TRACE_BYTES = Limit("REFINTERP_TRACE_BYTES", 2**30)
-_MOST_APPEALS = 3
-"""After this many nodes of one operator stay wrong, its others get no second hearing."""
 
 
 @dataclass
@@ -78,6 +74,8 @@ def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
     pieces = run_in_pieces(runner, nodes, found.values)
     found.whole = False
     found.values.update(pieces.values)
+    if len(pieces.ran) == 1:  # then the target's own tensors fit together, and step 2 can compare with them
+        found.values.update(pieces.ran[0].trace)
     for node, failure in pieces.failures.items():
         problem = Problem("unsupported", runner.oracle, (node,), found.values, message=describe_failure(failure))
         if isinstance(failure, Crashed):
@@ -95,14 +93,11 @@ def _excuse_extra_precision(runner: Runner, found: Exposed) -> None:
 
     Such a node looks wrong. It passes if it is right when it runs alone, on inputs that it has to use.
     """
-    upheld = Counter[str]()
     for node, problem in list(found.problems.items()):
         if problem.kind != "wrong" or problem.judgement is None or problem.judgement.worst.mismatch is None:
             continue
         progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
-        may_be_excused = _reads_half_floats(runner, node, problem.trace) or (
-            upheld[node.op_type] < _MOST_APPEALS and _right_from_further_back(runner, node, problem.trace)
-        )
+        may_be_excused = reads_half_floats(problem) or _right_from_further_back(runner, node, problem.trace)
         alone = _judge_alone(runner, node, problem.trace) if may_be_excused else None
         if alone is not None and alone.status != "wrong":
             found.judgements[node] = alone
@@ -110,17 +105,10 @@ def _excuse_extra_precision(runner: Runner, found: Exposed) -> None:
             found.problems[node] = problem_of(runner.oracle, problem.trace, alone)
             if alone.status == "right":
                 del found.problems[node]
-        else:
-            upheld[node.op_type] += 1
     if found.excused:
         found.notes.append(
             f"{len(found.excused)} node(s) were judged alone: the target keeps more precision than it exposes"
         )
-
-
-def _reads_half_floats(runner: Runner, node: Node, trace: Trace) -> bool:
-    computed = [trace[name] for name in node.reads if name in runner.model.producers]
-    return any(is_float(tensor.dtype) and tensor.dtype.itemsize < 4 for tensor in tensors_in(computed))
 
 
 def _right_from_further_back(runner: Runner, node: Node, trace: Trace) -> bool:
@@ -133,7 +121,7 @@ def _right_from_further_back(runner: Runner, node: Node, trace: Trace) -> bool:
         ]
         hidden.update(name for earlier in frontier for name in earlier.writes)
     shorter = {name: data for name, data in trace.items() if name not in hidden}
-    return bool(hidden) and judge(runner.oracle, shorter, runner.results_of([node]))[0].status == "right"
+    return bool(hidden) and is_right(runner.oracle, shorter, runner.results_of([node]))
 
 
 def _judge_alone(runner: Runner, node: Node, trace: Trace) -> Judgement | None:

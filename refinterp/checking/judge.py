@@ -22,6 +22,7 @@ from refinterp.oracle.expectation import Oracle, Outcome
 from refinterp.targets.interface import Trace
 
 _MOST_OPEN_POINTS = 3
+_FAR_OFF = 1e5  # in units of u
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,21 @@ def settle(oracle: Oracle, trace: Trace, screened: Sequence[Judgement]) -> list[
     sampled = {j.node: j for j in _judge(oracle, trace, undecided, sample=True, evaluation=Evaluation())}
     settled = [sampled.get(judgement.node, judgement) for judgement in screened]
     return [_appeal(oracle, trace, judgement) if judgement.status == "wrong" else judgement for judgement in settled]
+
+
+def is_right(oracle: Oracle, trace: Trace, outputs: Collection[str]) -> bool:
+    """For searches, in which most candidates are far off and not worth sampling."""
+    screened = screen(oracle, trace, outputs)
+    if any(j.status == "wrong" or (j.status == "undecided" and j.worst.error > _FAR_OFF) for j in screened):
+        return False
+    return all(judgement.status == "right" for judgement in settle(oracle, trace, screened))
+
+
+def allow_extra_precision(oracle: Oracle, trace: Trace, judgement: Judgement) -> Judgement:
+    """For a target that can't be run again: it may have kept more precision than its half-float tensors show."""
+    outputs = [comparison.tensor for comparison in judgement.comparisons]
+    [second] = _judge(oracle, trace, outputs, sample=True, evaluation=Evaluation(blur=True))
+    return second if second.status == "right" else judgement
 
 
 def _judge(

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from refinterp.checking.judge import Judgement, segment_of
 from refinterp.checking.results import Kind
+from refinterp.model.dtypes import is_half
+from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
+from refinterp.model.values import tensors_in
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.interface import Crashed, Hung, TargetFailure, Trace
 
@@ -36,6 +39,12 @@ def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
     """For a segment that is wrong or unchecked."""
     kind: Kind = "wrong" if judgement.status == "wrong" else "unchecked"
     return Problem(kind, oracle, tuple(segment_of(oracle, judgement.node, trace)), trace, judgement, judgement.reason)
+
+
+def reads_half_floats(problem: Problem) -> bool:
+    """Whether it starts from computed tensors of a type that runtimes often keep wider than they show."""
+    computed = [problem.trace[name] for name in boundary(problem.nodes) if name in problem.oracle.model.producers]
+    return any(is_half(tensor.dtype) for tensor in tensors_in(computed))
 
 
 def describe_failure(failure: TargetFailure) -> str:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from refinterp.checking.judge import Judgement, judge, segment_of
-from refinterp.checking.problem import Problem, problem_of
+from refinterp.checking.judge import Judgement, allow_extra_precision, judge, segment_of
+from refinterp.checking.problem import Problem, problem_of, reads_half_floats
 from refinterp.checking.steps import Examination
 from refinterp.errors import BadInput
 from refinterp.model.files import read_tensors
@@ -31,6 +31,8 @@ def examine_recording(oracle: Oracle, feeds: Trace, recording: Trace) -> Examina
     trace = {**feeds, **{name: recording[name] for name in traced}}
     judgements, problems, notes = dict[Node, Judgement](), [], []
     for judgement in sorted(judge(oracle, trace, traced), key=lambda judgement: judgement.status != "unchecked"):
+        if judgement.status == "wrong" and reads_half_floats(problem_of(oracle, trace, judgement)):
+            judgement = allow_extra_precision(oracle, trace, judgement)
         judgements |= dict.fromkeys(segment_of(oracle, judgement.node, trace), judgement)
         if judgement.status != "right":
             problems.append(problem_of(oracle, trace, judgement))

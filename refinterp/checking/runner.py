@@ -14,7 +14,8 @@ class Runner:
         self.oracle, self.model, self.target = oracle, oracle.model, target
         self.constants = constant_nodes(self.model)
         """Nodes that go along with any part that reads them, since a target may need their values at load time."""
-        self._used = self.model.consumers.keys() | set(self.model.outputs)
+        self.used = self.model.consumers.keys() | set(self.model.outputs)
+        """The tensors that a node reads, or that the model gives."""
 
     def withhold(self, nodes: Iterable[Node]) -> None:
         """From now on, feed these constant nodes' outputs like any other tensor."""
@@ -32,7 +33,7 @@ class Runner:
 
     def results_of(self, nodes: Iterable[Node]) -> list[str]:
         """Their outputs, less the optional ones that nothing uses, which an importer may rightly lack."""
-        return [name for node in nodes for name in [n for n in node.writes if n in self._used] or node.writes[:1]]
+        return [name for node in nodes for name in [n for n in node.writes if n in self.used] or node.writes[:1]]
 
     def part(self, nodes: Sequence[Node], values: Trace, outputs: Iterable[str]) -> Model:
         """The whole model is handed over as it is, with its own outputs first."""

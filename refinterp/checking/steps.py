@@ -30,8 +30,8 @@ def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, i
     runner = Runner(oracle, target)
     exposed = judge_exposed(runner, feeds, sizes)
     shipped = Shipped(runner, exposed, repeat)
-    shipped.check()
-    problems = sorted([*exposed.problems.values(), *shipped.problems], key=lambda p: oracle.model.position[p.nodes[0]])
+    as_shipped = shipped.check()
+    problems = sorted([*exposed.problems.values(), *as_shipped], key=lambda p: oracle.model.position[p.nodes[0]])
     problems = [inner for problem in problems for inner in _inside(problem, target, repeat) or [problem]]
     problems.extend(_passed_through(oracle, exposed, feeds))
     return Examination(exposed.values, exposed.judgements, problems, exposed.notes + shipped.notes)

@@ -40,6 +40,10 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.name.startswith(("float", "bfloat"))
 
 
+def is_half(dtype: np.dtype) -> bool:
+    return is_float(dtype) and dtype.itemsize == 2
+
+
 @cache
 def is_integer(dtype: np.dtype) -> bool:
     return dtype.name.startswith(("int", "uint"))

@@ -158,3 +158,13 @@ def test_one_output_in_place_of_another(check_recording):
     y, _, cell = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     [finding] = check_recording(model, feeds, y0=y, y1=cell, y2=cell).findings
     assert finding.explanation == "behaves as if it gave Y_c in place of Y_h"
+
+
+def test_float16_that_was_kept_wider_than_it_was_recorded_passes(check_recording):
+    x = X.astype(np.float16)
+    wide = np.exp(x.astype(np.float32))
+    weights = {"near": (wide * 0.99).astype(np.float16)}
+    model = make_model([node("Exp", "x", "a"), node("Sub", "a, near", "y")], {"x": x}, weights=weights)
+    y = (wide - weights["near"]).astype(np.float16)
+    assert check_recording(model, x, a=wide.astype(np.float16), y=y).verdict == "pass"
+    assert found(check_recording(model, x, a=wide.astype(np.float16), y=2 * y)) == [("wrong", "y")]
