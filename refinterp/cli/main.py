@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from refinterp import __version__, progress
-from refinterp.cli import check, console, convert, golden, run, targets, verify
+from refinterp.cli import check, conform, console, convert, golden, run, targets, verify
 from refinterp.errors import BadInput
 from refinterp.sweep.interrupts import Interrupts
 from refinterp.sweep.tasks import describe_error, is_bad_input
@@ -23,6 +23,7 @@ app.command()(run.run)
 app.command()(golden.golden)
 app.command()(verify.verify)
 app.command()(convert.convert)
+app.command()(conform.conform)
 app.command()(targets.targets)
 
 

@@ -11,6 +11,7 @@ from refinterp.cli import console
 from refinterp.errors import BadInput
 from refinterp.model.disk import replacing
 from refinterp.report import json_file, terminal
+from refinterp.report.terminal import Page
 from refinterp.sweep.baseline import Comparison, compare
 
 
@@ -31,25 +32,25 @@ class Reports:
         require_writable(self._files, lambda: [*sources(), *filter(None, [baseline])])
         self._baseline = json_file.read(baseline) if baseline else None
 
-    def deliver(self, report: Report) -> int:
+    def deliver(self, report: Report, layout: type[Page] = Page, template: str = "check.html.j2") -> int:
         """Writes the files, shows the report, and gives the exit status."""
         comparison = compare(report, self._baseline) if self._baseline else None
         try:
             for flag, path in self._files.items():
-                content = _render(flag, report, comparison).encode()
+                content = _render(flag, report, comparison, template).encode()
                 with replacing(path) as file:
                     file.write(content)
         finally:  # a full disk must not cost the answer
-            width, height = console.screen()
-            console.show(terminal.render(report, comparison, width=width, height=height, colour=console.has_colour()))
+            (width, height), colour = console.screen(), console.has_colour()
+            console.show(terminal.render(report, comparison, width=width, height=height, colour=colour, layout=layout))
         return (comparison or report).exit_status
 
 
-def _render(flag: str, report: Report, comparison: Comparison | None) -> str:
+def _render(flag: str, report: Report, comparison: Comparison | None, template: str) -> str:
     if flag == "--html":
         from refinterp.report import html
 
-        return html.render(report, comparison)
+        return html.render(report, comparison, template)
     if flag == "--junit":
         from refinterp.report import junit
 

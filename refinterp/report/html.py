@@ -5,24 +5,19 @@ import hashlib
 import math
 from collections.abc import Sequence
 from importlib import resources
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from refinterp import __version__
 from refinterp.checking.results import NodeScore, Report
-from refinterp.report import figures, wording
+from refinterp.report import figures, matrix, wording
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import count, printable
 
 
-def render(report: Report, comparison: Comparison | None = None) -> str:
-    return render_page("check.html.j2", report=report, comparison=comparison)
-
-
-def render_page(template: str, **context: Any) -> str:
-    """For a template that extends base.html.j2. Every string that it prints is made printable and escaped."""
+def render(report: Report, comparison: Comparison | None = None, template: str = "check.html.j2") -> str:
+    """The template extends base.html.j2. Every string that it prints is made printable and escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("refinterp.report"),
         autoescape=True,
@@ -35,13 +30,14 @@ def render_page(template: str, **context: Any) -> str:
     environment.globals.update(
         wording=wording,
         figures=figures,
+        matrix=matrix,
         count=count,
         node_rows=_node_rows,
         version=__version__,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return environment.get_template(template).render(context)
+    return environment.get_template(template).render(report=report, comparison=comparison)
 
 
 def _node_rows(scores: Sequence[NodeScore]) -> list[list[str | None]]:

@@ -32,16 +32,22 @@ class _Entry(NamedTuple):
 
 
 def render(
-    report: Report, comparison: Comparison | None = None, *, width: int = 80, height: int = 24, colour: bool = False
+    report: Report,
+    comparison: Comparison | None = None,
+    *,
+    width: int = 80,
+    height: int = 24,
+    colour: bool = False,
+    layout: "type[Page] | None" = None,
 ) -> str:
     """Without `colour` this is plain text, fit for a log or a test's failure message."""
-    page = _Page(width)
+    page = (layout or Page)(width)
     lines = page.changes(comparison, height // 3) if comparison else []
     lines += page.report(report, height - 1 - len(lines))  # one line is left for the prompt
     return "\n".join(f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if colour and style else text for text, style in lines)
 
 
-class _Page:
+class Page:
     """Lays out lines of one width. All text passes through `wrap`, which makes it printable."""
 
     def __init__(self, width: int) -> None:

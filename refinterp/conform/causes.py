@@ -1,0 +1,108 @@
+"""From an operator's failing cases to their causes, each with one case that is shrunk and explained."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from refinterp.checking.case import Case
+from refinterp.checking.findings import group_by_cause
+from refinterp.checking.repro import write_reproducer
+from refinterp.checking.results import Finding
+from refinterp.checking.settings import Settings
+from refinterp.checking.variants import with_attribute
+from refinterp.conform.trial import Failure, failures_of
+from refinterp.errors import BadInput
+from refinterp.model.dtypes import FLOAT32, type_name
+from refinterp.model.values import tensors_in
+from refinterp.oracle.registry import schema_of
+from refinterp.targets.interface import Target
+
+Cause = list[tuple[Failure, Finding]]
+"""The first stands for them all."""
+
+
+def findings_of(failures: Sequence[Failure], target: Target, settings: Settings) -> tuple[list[Finding], list[str]]:
+    """The findings, numbered by cause, and notes."""
+    causes: dict[object, Cause] = {}
+    for group in _grouped(sorted(failures, key=_intricacy)):
+        for cause in _split(group, target, settings):
+            first = cause[0][1]
+            causes.setdefault((first.kind, first.operator, first.explanation or len(causes)), []).extend(cause)
+    findings, notes = [], []
+    for number, ((failure, first), *others) in enumerate(causes.values()):
+        if settings.repro is not None and first.is_fault and failure.problem.nodes:
+            folder = write_reproducer(settings.repro, failure.problem, first, target)
+            first = replace(first, reproducer=str(folder or ""))
+            notes += [f"no reproducer for {first.nodes[0]}: it did not fail again on its own"] * (folder is None)
+        findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
+    return findings, notes
+
+
+def _grouped(failures: Sequence[Failure]) -> list[Cause]:
+    by_problem = {id(failure.problem): failure for failure in failures}
+    groups = group_by_cause([failure.problem for failure in failures], explain=True)
+    return [[_described(by_problem[id(p)], f) for p, f in zip(*group, strict=True)] for group in groups]
+
+
+def _described(failure: Failure, finding: Finding) -> tuple[Failure, Finding]:
+    opset, dtype = max(failure.case.model.opsets.values()), _element_type(failure.case)
+    return failure, replace(finding, attributes=f"{finding.attributes} ({type_name(dtype)}, opset {opset})".lstrip())
+
+
+def _split(group: Cause, target: Target, settings: Settings) -> Iterator[Cause]:
+    """Wrong results that nothing explains share a cause only if they have the attributes that it turns out to need."""
+    while group and group[0][1].kind in ("wrong", "optimizer"):
+        (failure, finding), *others = group
+        if (simpler := _simplified(failure, target, settings)) is not failure:
+            [[(_, found)]] = _grouped([simpler])
+            if finding.explanation in ("", found.explanation):
+                failure, finding = simpler, found
+        needed = set() if group[0][1].explanation else _attributes(failure)
+        yield [(failure, finding), *(other for other in others if needed <= _attributes(other[0]))]
+        group = [other for other in others if not needed <= _attributes(other[0])]
+    if group:
+        yield group
+
+
+def _simplified(failure: Failure, target: Target, settings: Settings) -> Failure:
+    """Without each optional attribute that the fault doesn't need."""
+    for position, node in enumerate(failure.case.model.nodes):
+        schema = schema_of(node.domain, node.op_type, failure.case.model.opsets[node.domain])
+        for name in [a.name for a in node.proto.attribute if schema and not schema.attributes[a.name].required]:
+            case = with_attribute(failure.case, failure.case.model.nodes[position], name, None)
+            try:
+                again = failures_of(case, target, settings) if _is_valid(case) else []
+            except BadInput:
+                continue
+            failure = next((other for other in again if _symptom(other) == _symptom(failure)), failure)
+    return failure
+
+
+def _is_valid(case: Case) -> bool:
+    try:
+        onnx.checker.check_model(case.model.to_proto(), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
+
+
+def _symptom(failure: Failure) -> tuple[object, ...]:
+    problem = failure.problem
+    wrong_values = problem.judgement is not None and problem.judgement.worst.mismatch is not None
+    return problem.kind, [node.op_type for node in problem.nodes], wrong_values
+
+
+def _attributes(failure: Failure) -> set[str]:
+    return {attribute.name for node in failure.problem.nodes for attribute in node.proto.attribute}
+
+
+def _element_type(case: Case) -> np.dtype:
+    return next((tensor.dtype for tensor in tensors_in([*case.feeds.values(), *case.model.weights.values()])), FLOAT32)
+
+
+def _intricacy(failure: Failure) -> tuple[object, ...]:
+    """Plain cases come first, but not tiny ones, which many explanations fit by chance."""
+    size = sum(tensor.size for tensor in tensors_in(list(failure.case.feeds.values())))
+    return size < 8, _element_type(failure.case) != FLOAT32, len(_attributes(failure)), size

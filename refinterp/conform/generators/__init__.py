@@ -1,0 +1,28 @@
+"""Small valid models that stay clear of what the spec leaves open. Importing a family registers its generators."""
+
+from refinterp.conform.generators import (
+    chains,
+    elementwise,
+    indexing,
+    interpolation,
+    layers,
+    quantization,
+    reductions,
+    shapes,
+    windows,
+)
+from refinterp.conform.generators.registry import GENERATORS, generate
+
+__all__ = [
+    "GENERATORS",
+    "chains",
+    "elementwise",
+    "generate",
+    "indexing",
+    "interpolation",
+    "layers",
+    "quantization",
+    "reductions",
+    "shapes",
+    "windows",
+]

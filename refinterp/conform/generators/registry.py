@@ -1,0 +1,63 @@
+"""A generator adds nodes to a sketch. The schemas decide the opsets and the element types that it is run with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from random import Random
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+
+from refinterp.checking.case import Case
+from refinterp.conform.generators.sketch import FLOATS, TYPES, Sketch, allowed_types
+from refinterp.oracle.registry import schema_of
+
+OLDEST_OPSET = 7
+"""Few importers read anything older."""
+_FLOAT32_SHARE = 0.6
+
+Draw: TypeAlias = Callable[[Sketch], object]
+
+
+@dataclass(frozen=True)
+class Generator:
+    draw: Draw
+    only_floats: bool
+
+
+GENERATORS: dict[str, Generator] = {}
+"""By operator. A chain is named by its operators, joined with "+"."""
+
+
+def generator(names: str, *, only_floats: bool = False) -> Callable[[Draw], Draw]:
+    """`only_floats` is for operators that take integers too, but don't say how to round them."""
+
+    def register(draw: Draw) -> Draw:
+        GENERATORS.update(dict.fromkeys(names.split(), Generator(draw, only_floats)))
+        return draw
+
+    return register
+
+
+def generate(operator: str, random: Random, name: str = "case") -> Case:
+    entry, parts = GENERATORS[operator], operator.split("+")
+    opset = random.choice(_opsets(operator))
+    types = [t for t in (FLOATS if entry.only_floats else TYPES) if t in allowed_types(parts[0], opset)]
+    types = [t for t in types if all(t in allowed_types(part, opset) for part in parts)] or types
+    dtype = np.float32 if np.float32 in types and random.random() < _FLOAT32_SHARE else random.choice(types)
+    sketch = Sketch(random, operator, opset, np.dtype(dtype))
+    entry.draw(sketch)
+    return sketch.finish(name)
+
+
+@cache
+def _opsets(operator: str) -> list[int]:
+    """The lowest opset for each version, which is the one that most targets accept."""
+    found: dict[tuple[int, ...], int] = {}
+    for opset in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
+        schemas = [schema_of("", part, opset) for part in operator.split("+")]
+        versions = tuple(schema.since_version for schema in schemas if schema and not schema.deprecated)
+        if len(versions) == len(schemas):
+            found.setdefault(versions, opset)
+    return list(found.values())

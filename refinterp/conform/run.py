@@ -1,0 +1,109 @@
+"""Runs the cases of many operators on several targets. There is one result for each operator on each target."""
+
+import atexit
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from refinterp import progress
+from refinterp.checking import recorded
+from refinterp.checking.api import DEFAULT_TARGET
+from refinterp.checking.results import Finding, NodeScore, Report, Result
+from refinterp.checking.settings import Settings
+from refinterp.conform.causes import findings_of
+from refinterp.conform.suite import cases_of, select
+from refinterp.conform.trial import failures_of
+from refinterp.errors import BadInput
+from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.sweep import fingerprints
+from refinterp.sweep.run import sweep
+from refinterp.sweep.tasks import Task
+from refinterp.targets import open_target, validate_target
+from refinterp.targets.interface import Target, TargetUnavailable
+
+_open: dict[str, Target] = {}
+"""A framework takes longer to start than an operator takes to test, so a process keeps the last one open."""
+
+
+def run_suite(
+    targets: Sequence[str],
+    operators: Collection[str],
+    settings: Settings,
+    *,
+    cases: int | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> Report:
+    """`cases` is the number of generated cases for each operator, and also bounds its node tests."""
+    targets = list(dict.fromkeys(targets)) or [DEFAULT_TARGET]
+    for spec in targets:
+        if spec.startswith(recorded.PREFIX):
+            raise BadInput(f"conform makes its own models, so it needs a framework to run them, not {spec}")
+        validate_target(spec).settings(settings.options)
+    selected, tasks, unavailable = select(operators), list[Task](), []
+    fingerprint = fingerprints.frameworks(targets, settings.python)
+    try:
+        for spec in targets:
+            if error := _why_unavailable(spec, settings):
+                name = validate_target(spec).name
+                unavailable += [Result(operator, name, unit="case", error=error) for operator in selected]
+            else:
+                work = partial(_test_operator, spec, settings, cases)
+                tasks += [Task(operator, (spec,), partial(work, operator), fingerprint) for operator in selected]
+        report = sweep(tasks, repr(("conform", targets, selected, settings, cases)), jobs=jobs, scheduler=scheduler)
+    finally:
+        _close()
+    return Report((*report.results, *unavailable))
+
+
+def _why_unavailable(spec: str, settings: Settings) -> str:
+    """What every operator would run into is found once, before any work."""
+    progress.working(f"starting {spec}")
+    try:
+        _ = _target(spec, settings).version
+    except TargetUnavailable as error:
+        return str(error)
+    return ""
+
+
+def _target(spec: str, settings: Settings) -> Target:
+    if spec not in _open:
+        _close()
+        _open[spec] = open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout)
+    return _open[spec]
+
+
+@atexit.register
+def _close() -> None:
+    while _open:
+        _open.popitem()[1].close()
+
+
+def _test_operator(spec: str, settings: Settings, number: int | None, operator: str) -> list[Result]:
+    target, cases = _target(spec, settings), cases_of(operator, settings.seed, number)
+    target.notes.clear()
+    if settings.repro is not None:
+        settings = replace(settings, repro=settings.repro / spec.replace(":", "-"))
+    with progress.listening(progress.Listener()):
+        failures = [failure for case in cases for failure in failures_of(case, target, settings)]
+        findings, notes = findings_of(failures, target, settings)
+    scores = tuple(_score(case.model.name, operator, findings) for case in cases)
+    result = Result(
+        operator,
+        target.name,
+        target.version,
+        judged=sum(score.status not in ("crashed", "unsupported", "unchecked") for score in scores),
+        total=len(cases),
+        unit="case",
+        findings=tuple(findings),
+        notes=(*notes, *target.notes),
+        settings=dict(target.settings),
+        cpu=describe_cpu(),
+        scores=scores,
+    )
+    return [result]
+
+
+def _score(case: str, operator: str, findings: Sequence[Finding]) -> NodeScore:
+    own = sorted((finding for finding in findings if finding.nodes == (case,)), key=lambda f: not f.is_fault)
+    return NodeScore(case, operator, own[0].kind if own else "right")
