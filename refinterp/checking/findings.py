@@ -31,7 +31,7 @@ def conclude(
 ) -> Result:
     """Fill in `heading`, which names the model and the target. Reproducers need the running `target`."""
     nodes, notes = [node for node in oracle.model.nodes if node.writes], list(found.notes)
-    causes = _group(found.problems, settings.explain)
+    causes = group_by_cause(found.problems, settings.explain)
     draws = [name for node, judgement in found.judgements.items() if judgement.rule.random for name in node.writes]
     fixed = feeds.values | {name: found.trace[name] for name in draws if name in found.trace}
     measurable = [number for number, (problems, _) in enumerate(causes) if _is_measurable(problems[0], oracle)]
@@ -62,7 +62,7 @@ def _is_measurable(problem: Problem, oracle: Oracle) -> bool:
     return problem.kind in FAULTS and problem.judgement is not None and problem.oracle is oracle
 
 
-def _group(problems: Sequence[Problem], explain: bool) -> list[tuple[list[Problem], list[Finding]]]:
+def group_by_cause(problems: Sequence[Problem], explain: bool) -> list[tuple[list[Problem], list[Finding]]]:
     """Findings share a cause when they are of one kind and operator, and the same thing can be said of them."""
     explainer, groups = Explainer(), dict[tuple[str, ...], tuple[list[Problem], list[Finding]]]()
     for done, problem in enumerate(problems):

@@ -1,5 +1,6 @@
 """What a step of the check found, with the evidence that explains and reproduces it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refinterp.checking.judge import Judgement, segment_of
@@ -7,7 +8,7 @@ from refinterp.checking.results import Kind
 from refinterp.model.dtypes import is_half
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
-from refinterp.model.values import tensors_in
+from refinterp.model.values import identical, tensors_in
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.interface import Crashed, Hung, TargetFailure, Trace
 
@@ -39,6 +40,14 @@ def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
     """For a segment that is wrong or unchecked."""
     kind: Kind = "wrong" if judgement.status == "wrong" else "unchecked"
     return Problem(kind, oracle, tuple(segment_of(oracle, judgement.node, trace)), trace, judgement, judgement.reason)
+
+
+def changed_on_the_way(oracle: Oracle, feeds: Trace, trace: Trace) -> Iterator[Problem]:
+    """An output that is an input or a weight belongs to no node, and must come back unchanged."""
+    for name in oracle.model.outputs:
+        original = feeds.get(name, oracle.model.weights.get(name))
+        if name in trace and original is not None and not identical(trace[name], original):
+            yield Problem("wrong", oracle, (), trace, message="this output came back changed", label=name)
 
 
 def reads_half_floats(problem: Problem) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from refinterp.checking.judge import Judgement, allow_extra_precision, judge, segment_of
-from refinterp.checking.problem import Problem, problem_of, reads_half_floats
+from refinterp.checking.problem import Problem, changed_on_the_way, problem_of, reads_half_floats
 from refinterp.checking.steps import Examination
 from refinterp.errors import BadInput
 from refinterp.model.files import read_tensors
@@ -41,6 +41,7 @@ def examine_recording(oracle: Oracle, feeds: Trace, recording: Trace) -> Examina
     beyond = {node: None for last in unrecorded for node in segment_of(oracle, last, trace) if node not in judgements}
     if beyond:
         problems.append(Problem("unchecked", oracle, tuple(beyond), trace, message="no recorded tensor depends on it"))
+    problems.extend(changed_on_the_way(oracle, feeds, recording))
     if strangers := [name for name in recording if name not in trace and name not in model.weights]:
         notes.append(f"{len(strangers)} recorded tensor(s) are not in the model, such as {strangers[0]!r}")
     return Examination(trace, judgements, problems, notes)

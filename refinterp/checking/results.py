@@ -82,7 +82,7 @@ class Result:
     version: str = ""
     judged: int = 0
     total: int = 0
-    unit: Literal["node", "layer", "output"] = "node"
+    unit: Literal["node", "layer", "output", "case"] = "node"
     """What `judged` and `total` count."""
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()

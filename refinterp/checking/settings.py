@@ -1,8 +1,12 @@
 """The choices that a check takes."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
+
+from refinterp.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,23 @@ class Settings:
     """Also measure each node's end-to-end error, which costs one more oracle run."""
     allow_code: bool = False
     """Load native models that run code, such as a Keras Lambda layer."""
+
+    def __post_init__(self) -> None:
+        if self.seed < 0 or self.repeat < 0 or not (self.timeout is None or self.timeout > 0):
+            raise BadInput("seed and repeat can't be negative, and timeout must be positive")
+
+    @classmethod
+    def of(
+        cls,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        options: Mapping[str, object] | None = None,
+        repro: str | os.PathLike[str] | None = None,
+        **others: Any,
+    ) -> Self:
+        """From the keywords of the Python API."""
+        return cls(
+            shapes={name: tuple(shape) for name, shape in (shapes or {}).items()},
+            options={key: str(value) for key, value in (options or {}).items()},
+            repro=None if repro is None else Path(repro),
+            **others,
+        )

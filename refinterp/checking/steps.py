@@ -1,16 +1,15 @@
 """The steps of a check, in order, for one model on one running target."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from refinterp.checking.descend import entries
-from refinterp.checking.exposed import Exposed, judge_exposed
+from refinterp.checking.exposed import judge_exposed
 from refinterp.checking.judge import Judgement
-from refinterp.checking.problem import Problem
+from refinterp.checking.problem import Problem, changed_on_the_way
 from refinterp.checking.runner import Runner
 from refinterp.checking.shipped import Shipped
 from refinterp.model.graph import Node, subgraphs
-from refinterp.model.values import identical
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.interface import Target, Trace
 
@@ -33,7 +32,7 @@ def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, i
     as_shipped = shipped.check()
     problems = sorted([*exposed.problems.values(), *as_shipped], key=lambda p: oracle.model.position[p.nodes[0]])
     problems = [inner for problem in problems for inner in _inside(problem, target, repeat) or [problem]]
-    problems.extend(_passed_through(oracle, exposed, feeds))
+    problems.extend(changed_on_the_way(oracle, feeds, exposed.values))
     return Examination(exposed.values, exposed.judgements, problems, exposed.notes + shipped.notes)
 
 
@@ -52,11 +51,3 @@ def _inside(problem: Problem, target: Target, repeat: int) -> list[Problem]:
         if found and problem.kind in ("crashed", "unsupported"):
             break
     return list(found.values())
-
-
-def _passed_through(oracle: Oracle, exposed: Exposed, feeds: Trace) -> Iterator[Problem]:
-    """An output that is an input or a weight belongs to no node, and must come back unchanged."""
-    for name in oracle.model.outputs:
-        original = feeds.get(name, oracle.model.weights.get(name))
-        if name in exposed.values and original is not None and not identical(exposed.values[name], original):
-            yield Problem("wrong", oracle, (), exposed.values, message="this output came back changed", label=name)

@@ -1,7 +1,7 @@
 """Values as the .pb files of ONNX's test layout."""
 
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import onnx
@@ -17,6 +17,7 @@ from refinterp.model.values import Data
 
 ValueProto: TypeAlias = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
 
+ValueKind: TypeAlias = Literal["tensor", "sequence", "optional", "map"]
 _PROTOS: dict[str, type[ValueProto]] = {
     "tensor": onnx.TensorProto,
     "sequence": onnx.SequenceProto,
@@ -28,7 +29,7 @@ _PROTOS: dict[str, type[ValueProto]] = {
 def read_value(path: Path, type_: onnx.TypeProto) -> tuple[str, Data]:
     """The name that a file gives its value, and the value. A file does not say which kind it holds: `type_` does."""
     first_bytes(path)
-    proto = _PROTOS[_kind(type_)]()
+    proto = _PROTOS[kind_of(type_)]()
     try:
         proto.ParseFromString(path.read_bytes())
         return proto.name, _decode(proto)
@@ -44,11 +45,11 @@ def write_value(path: PathLike, name: str, data: Data, type_proto: onnx.TypeProt
         file.write(proto.SerializeToString(deterministic=True))
 
 
-def _kind(type_: onnx.TypeProto, data: Data = ()) -> str:
+def kind_of(type_: onnx.TypeProto, data: Data = ()) -> ValueKind:
     """The declared kind of value, or else the kind of `data`."""
-    declared = (type_.WhichOneof("value") or "").removesuffix("_type")
-    kinds: dict[type, str] = {list: "sequence", dict: "map", type(None): "optional"}
-    return declared if declared in _PROTOS else kinds.get(type(data), "tensor")
+    declared = [kind for kind in get_args(ValueKind) if type_.HasField(f"{kind}_type")]
+    kinds: dict[type, ValueKind] = {list: "sequence", dict: "map", type(None): "optional"}
+    return declared[0] if declared else kinds.get(type(data), "tensor")
 
 
 def _decode(proto: ValueProto) -> Data:
@@ -63,14 +64,14 @@ def _decode(proto: ValueProto) -> Data:
 
 
 def _encode(data: Data, type_: onnx.TypeProto) -> ValueProto:
-    kind = _kind(type_, data)
+    kind = kind_of(type_, data)
     if kind == "tensor":
         return numpy_helper.from_array(np.asarray(data))
     if kind == "map":
         return _encode_map(data, type_)
     inner = getattr(type_, f"{kind}_type").elem_type
     items = data if kind == "sequence" else [] if data is None else [data]
-    item_kind = _kind(inner, *items[:1])
+    item_kind = kind_of(inner, *items[:1])
     protos = [_encode(item, inner) for item in items]
     content = (
         {f"{item_kind}_values": protos} if kind == "sequence" else {f"{item_kind}_value": next(iter(protos), None)}

@@ -168,3 +168,18 @@ def test_float16_that_was_kept_wider_than_it_was_recorded_passes(check_recording
     y = (wide - weights["near"]).astype(np.float16)
     assert check_recording(model, x, a=wide.astype(np.float16), y=y).verdict == "pass"
     assert found(check_recording(model, x, a=wide.astype(np.float16), y=2 * y)) == [("wrong", "y")]
+
+
+def test_flat_regions_of_both_signs_may_drift_in_a_plain_sum(check_recording):
+    x = np.repeat(np.float32([0.7, -0.69]), 2048).reshape(1, 1, 64, 64)
+    total = np.float32(0)
+    for term in x.flat:
+        total += term
+    mean = np.full((1, 1, 1, 1), total / np.float32(x.size))
+    assert check_recording(*single_node("GlobalAveragePool", x), y0=mean).verdict == "pass"
+    assert check_recording(*single_node("GlobalAveragePool", x), y0=mean * np.float32(1.05)).verdict == "fail"
+
+
+def test_an_output_that_is_an_input_must_come_back_unchanged(check_recording):
+    model = make_model([node("Neg", "x", "y")], {"x": X}, outputs=["y", "x"])
+    assert found(check_recording(model, X, y=-X, x=X + 1)) == [("wrong", "x")]

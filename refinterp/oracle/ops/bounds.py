@@ -1,5 +1,6 @@
 """Allowances that several families of mathematical operators share."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,12 +8,26 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
 
 
 def open_where(unspecified: Tensor) -> Bound:
     """Exact, but for the elements that the spec leaves open."""
     return Bound(np.where(unspecified, np.inf, 0.0)) if unspecified.any() else Bound()
+
+
+def reduction_bound(x: Tensor, axes: tuple[int, ...], step: Step, *, mean: bool) -> Bound:
+    """The sum rule for a sum or a mean over `axes`, with the drift taken from the partial sums.
+
+    A run of equal terms, such as a flat part of an image, rounds the same way each time. Runs of both signs can cancel
+    in the result while their errors don't. For terms of one sign, twice the mean partial sum is the result itself.
+    """
+    count = math.prod(x.shape[axis] for axis in axes)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*step.result.shape, count)
+    magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False)
+    partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1))
+    divisor = count if mean else 1
+    return sum_bound(magnitude / divisor, np.maximum(partial / divisor, np.abs(step.result)), count + mean, step.dtype)
 
 
 def _nan_is_open(step: Step) -> Bounds:

@@ -12,10 +12,10 @@ from refinterp.model.dtypes import FLOAT32, integer_range, is_float, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either, sum_bound, sum_of_terms
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either, sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
-from refinterp.oracle.ops.bounds import open_where, selection
+from refinterp.oracle.ops.bounds import open_where, reduction_bound, selection
 from refinterp.oracle.ops.windows import PaddedWindow
 from refinterp.oracle.registry import operator
 
@@ -104,7 +104,11 @@ def average_pool(x: Tensor, *, ctx: Context, count_include_pad: int = 0, **geome
     return k.div(k.pool("sum", x, window), size if whole else divisor)
 
 
-@operator("GlobalAveragePool", versions=(1, 22), allowance=sum_of_terms(lambda step: _window_size(step) + 1))
+def _global_average_bound(step: Step) -> Bounds:
+    return reduction_bound(step.input(0), _spatial_axes(step.inputs[0]), step, mean=True)
+
+
+@operator("GlobalAveragePool", versions=(1, 22), allowance=Rule("sum", _global_average_bound))
 def global_average_pool(x: Tensor) -> Tensor:
     return k.div(k.reduce("sum", x, _spatial_axes(x)), math.prod(x.shape[2:]))
 

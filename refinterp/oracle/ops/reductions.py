@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from refinterp.model.dtypes import FLOAT64, integer_range, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum_of_terms
-from refinterp.oracle.ops.bounds import polynomial_unit, selection, working_precision
+from refinterp.oracle.ops.bounds import polynomial_unit, reduction_bound, selection, working_precision
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
 
@@ -45,23 +46,24 @@ def _count(step: Step) -> int:
     return int(step.inputs[0].size // max(step.outputs[0].size, 1))
 
 
-_signed_terms = sum_of_terms(_count)
+def _signed_terms(step: Step, *, mean: bool) -> Bounds:
+    x, axes = step.input(0), step.attributes.get("axes", step.input(1))
+    if mean and x.size == 0:
+        return Bound(np.inf)  # the spec calls the mean of nothing undefined
+    over = tuple(sorted(_axes(x, axes, step.attributes.get("noop_with_empty_axes", 0))))
+    return reduction_bound(x, over, step, mean=mean) if is_float(x.dtype) else ()
+
+
 _relative = sum_of_terms(_count, lambda step: np.abs(step.result))
 """Nothing cancels among terms of one sign, nor among factors."""
 
 
-@_reduction("ReduceSum", (1, 11, 13), _signed_terms)
+@_reduction("ReduceSum", (1, 11, 13), Rule("sum", partial(_signed_terms, mean=False)))
 def reduce_sum(x: Tensor, axes: Axes) -> Tensor:
     return k.reduce("sum", x, axes)
 
 
-def _mean_bound(step: Step) -> Bounds:
-    if step.inputs[0].size == 0:
-        return Bound(np.inf)  # the spec calls the mean of nothing undefined
-    return sum_bound(step.again(np.abs(step.input(0)), *step.inputs[1:])[0], step.result, _count(step), step.dtype)
-
-
-@_reduction("ReduceMean", (1, 11, 13, 18), Rule("sum", _mean_bound))
+@_reduction("ReduceMean", (1, 11, 13, 18), Rule("sum", partial(_signed_terms, mean=True)))
 def reduce_mean(x: Tensor, axes: Axes) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axes)
     if is_float(x.dtype):
