@@ -20,7 +20,9 @@ def golden(
     ] = None,
     generated: Annotated[
         int | None,
-        options.option("--count", metavar="N", min=1, help="Data sets to generate.  [default: 1 if none is given]"),
+        options.option(
+            "--count", metavar="N", min=1, max=10_000, help="Data sets to generate.  [default: 1 if none is given]"
+        ),
     ] = None,
     seed: options.Seed = 0,
     shapes: options.Shapes = None,

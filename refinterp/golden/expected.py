@@ -17,10 +17,8 @@ from refinterp.oracle.expectation import Expectation, Oracle, Outcome
 from refinterp.oracle.sensitivity import distance
 from refinterp.targets.interface import Trace
 
-_SENSITIVE = 0.01
-"""An allowance beyond this share of a tensor's largest value makes a poor golden."""
-_FEW_ROUNDINGS = 32
-"""But an allowance of this many u is only what a narrow type always has."""
+_UNDERFLOW = 1e-35
+"""An allowance this small is only there for flushed subnormals."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,10 @@ def weakness(value: Typed, allowance: Allowance) -> str:
     if not is_float(value.dtype):
         ties = sum(np.count_nonzero(limit) for limit in allowance.limits)
         return f"is sensitive to rounding: {ties:,} element(s) may rightly come out differently" if ties else ""
-    format_ = precision(value.dtype)
     widest = max((float(limit.max(initial=0)) for limit in allowance.limits), default=0)
     sizes = (float(np.abs(leaf).max(initial=0, where=np.isfinite(leaf))) for leaf in leaves(value.data))
     size = max(sizes, default=0)
-    if widest <= max(_SENSITIVE, _FEW_ROUNDINGS * format_.unit) * size + 2 * format_.smallest_normal:
+    usual = min(max(0.01, 32 * precision(value.dtype).unit), 0.5)  # 1%, or more in a type that is coarse by nature
+    if widest <= usual * size + _UNDERFLOW:
         return ""
     return f"is sensitive to rounding: right results can be off by {widest:.2g}, and its largest value is {size:.2g}"

@@ -1,6 +1,7 @@
 """Reading a folder of stored results: a golden, or a plain ONNX test folder that someone else made."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -95,6 +96,8 @@ class _Golden:
         return BadInput(f"{self._folder / MANIFEST} is corrupt: {how}; {_REMEDY}")
 
     def _data_set(self, model: Model, contents: Contents, settings: Settings) -> DataSet:
+        if not re.fullmatch(r"test_data_set_\d+", contents.folder):
+            raise self._corrupt(f"{contents.folder!r} is not the name of a data set")
         inputs, outputs = (tuple(entry.name for entry in entries) for entries in (contents.inputs, contents.outputs))
         known = all(entry.name in model.producers for entry in contents.intermediates)
         if inputs != tuple(model.inputs) or outputs != model.outputs or not known:

@@ -105,8 +105,8 @@ def _verify_framework(heading: Result, data_sets: Sequence[DataSet], spec: str, 
                     tally.add(data_set, found, _as_shipped(data_set, target, found))
             return tally.result()
     except TargetUnavailable as error:
-        name, _, version = spec.partition("@")
-        return replace(heading, target=name, version=version, error=str(error))
+        choice = validate_target(spec)
+        return replace(heading, target=choice.name, version=choice.version or "", error=str(error))
 
 
 def _as_shipped(data_set: DataSet, target: Target, found: Examination) -> Iterator[Finding]:
@@ -146,7 +146,7 @@ def _recordings(data_sets: Sequence[DataSet], path: Path) -> dict[str, Path]:
         data_set.name: candidate
         for data_set in data_sets
         for candidate in (path / data_set.name, path / f"{data_set.name}.npz")
-        if os.path.exists(candidate) and candidate.parent == path
+        if os.path.exists(candidate)
     }
     if named:
         return named

@@ -21,7 +21,7 @@ from refinterp.model.feeds import Feeds, FeedSource, resolve_feeds
 from refinterp.model.files import write_npz, write_value
 from refinterp.model.graph import Model, element_type
 from refinterp.model.layout import with_output_types
-from refinterp.model.protos import _kind
+from refinterp.model.protos import kind_of
 from refinterp.model.save import INLINE_BYTES, save_model
 from refinterp.model.tensors import Shape
 from refinterp.model.values import Data, Typed, identical, narrow, tensors_in, widen
@@ -130,7 +130,7 @@ class _DataSetWriter:
         data, type_ = narrow(value), self._model.types.get(name, onnx.TypeProto())
         if sum(tensor.nbytes for tensor in tensors_in(data)) > INLINE_BYTES:
             raise BadInput(f"{name!r} is beyond the 2 GB that a .pb file can hold; use smaller inputs")
-        entry = Entry(name, f"{self._folder / stem}.pb", _kind(type_, data), type_name(value.dtype))
+        entry = Entry(name, f"{self._folder / stem}.pb", kind_of(type_, data), type_name(value.dtype))
         write_value(self._root / entry.file, name, data, type_)
         if allowance is not None:
             entry = replace(entry, oracle=f"{self._folder / ORACLE / stem}.npz", no_allowance=allowance.missing)
