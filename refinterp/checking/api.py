@@ -7,19 +7,20 @@ from pathlib import Path
 
 from refinterp.checking import recorded
 from refinterp.checking.findings import conclude
+from refinterp.checking.native import check_native, with_doubts_about
 from refinterp.checking.results import Report, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import examine
 from refinterp.checking.survey import survey
 from refinterp.errors import BadInput
 from refinterp.model.feeds import Feeds, FeedSource, resolve_feeds
-from refinterp.model.files import locate
 from refinterp.model.graph import Model, Node
-from refinterp.model.load import ModelSource, load_model
+from refinterp.model.load import ModelSource
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Target, TargetUnavailable
+from refinterp.targets.native import NativeModel, open_model, runs_natively
 
 DEFAULT_TARGET = "onnxruntime"
 
@@ -37,39 +38,39 @@ def check(
     python: str | None = None,
     timeout: float | None = None,
     repro: str | os.PathLike[str] | None = None,
+    allow_code: bool = False,
 ) -> Report:
-    """Judge each target on the model, by default onnxruntime. The keywords are the flags of `refinterp check`.
+    """Judge each target on the model. The keywords are the flags of `refinterp check`.
 
+    The default target is onnxruntime, or for a Keras, TensorFlow or MXNet file its own framework.
     `inputs` is a mapping of arrays, one array, or a file. Inputs that are not given are generated from `seed`.
     Raises `BadInput` if the model, the inputs or an argument can't be used.
     """
-    settings = Settings(
+    settings = Settings.of(
+        shapes,
+        options,
+        repro,
         seed=seed,
-        shapes={name: tuple(shape) for name, shape in (shapes or {}).items()},
         repeat=repeat,
         device=device,
-        options={key: str(value) for key, value in (options or {}).items()},
         python=python,
         timeout=timeout,
-        repro=None if repro is None else Path(repro),
+        allow_code=allow_code,
     )
-    return Report(
-        tuple(check_source(model_or_path, [targets] if isinstance(targets, str) else targets, inputs, settings))
-    )
+    specs = [targets] if isinstance(targets, str) else targets
+    return Report(tuple(check_source(model_or_path, specs, inputs, settings)))
 
 
 def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource, settings: Settings) -> list[Result]:
     """A folder's first data set supplies the inputs if none are given, and its stored outputs are then judged too."""
-    specs = list(targets) or [DEFAULT_TARGET]
-    for spec in specs:
+    for spec in targets:
         if not spec.startswith(recorded.PREFIX):
             validate_target(spec)
     stored = None
-    if isinstance(source, str | os.PathLike):
-        source, data_sets = locate(source)
-        if inputs is None and data_sets and not settings.shapes:
-            inputs = stored = data_sets[0]
-    model = load_model(source)
+    model, data_sets = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
+    if inputs is None and data_sets and not settings.shapes:
+        inputs = stored = data_sets[0]
+    specs = list(targets) or [model.family.default_target if isinstance(model, NativeModel) else DEFAULT_TARGET]
     subject = Subject(*resolve_feeds(model, inputs, seed=settings.seed, shapes=settings.shapes), settings)
     results = [
         _check_recording(model, Path(spec.removeprefix(recorded.PREFIX)), inputs, settings)
@@ -79,7 +80,7 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     ]
     if stored is not None and (stored.is_file() or any(stored.glob("output_*.pb"))):
         results.append(_check_recording(model, stored, stored, settings))
-    return results
+    return with_doubts_about(model, results) if isinstance(model, NativeModel) else results
 
 
 class Subject:
@@ -100,13 +101,14 @@ class Subject:
 
 
 def _check_framework(subject: Subject, spec: str) -> Result:
-    settings = subject.settings
+    settings, model, choice = subject.settings, subject.oracle.model, validate_target(spec)
     try:
+        if isinstance(model, NativeModel) and runs_natively(model, choice):
+            return check_native(model, subject.oracle, subject.feeds, choice, settings)
         with open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout) as target:
             return subject.check(target)
     except TargetUnavailable as error:
-        name, _, version = spec.partition("@")
-        return Result(subject.oracle.model.name, name, version, error=str(error))
+        return Result(model.name, choice.name, choice.version or "", error=str(error))
 
 
 def _check_recording(model: Model, path: Path, inputs: FeedSource, settings: Settings) -> Result:

@@ -75,6 +75,8 @@ def _feedable(model: Model) -> dict[str, onnx.TypeProto]:
 
 
 def _fit_some(model: Model, given: Given) -> Feeds:
+    if model.invents_names and isinstance(given, Mapping) and len(given) == len(model.inputs) == 1:
+        given = list(given.values())
     named = given if isinstance(given, Mapping) else _by_position(model, given)
     types = model.inputs if named.keys() <= model.inputs.keys() else _feedable(model)
     notes: dict[str, None] = {}

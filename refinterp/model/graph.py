@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -43,6 +44,8 @@ class Model:
     weights: Mapping[str, Tensor]
     """Read-only arrays in their stored type. Sparse initializers are here too, made dense."""
     name: str = "model"
+    invents_names: ClassVar[bool] = False
+    """Its framework makes up the names of inputs, so one array fits one input whatever it is called."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
