@@ -15,8 +15,7 @@ from refinterp.checking.settings import Settings
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
 from refinterp.model.convert import structured
-from refinterp.model.feeds import FeedSource, Given, fit_feeds, resolve_feeds
-from refinterp.model.files import read_tensors
+from refinterp.model.feeds import FeedSource, Given, resolve_feeds
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.model.values import Data
@@ -45,10 +44,10 @@ def assert_conforms(
     if outputs is not None:
         if targets:
             raise BadInput("give either targets to run or outputs to judge, not both")
-        report = _check_outputs(model_or_path, inputs, outputs, _settings(**keywords))
+        report = _check_outputs(model_or_path, inputs, outputs, Settings.of(**keywords))
     elif inputs is None and isinstance(model_or_path, str | os.PathLike) and _has_stored_data(Path(model_or_path)):
         report = verify_folder(
-            Path(model_or_path), [targets] if isinstance(targets, str) else targets, _settings(**keywords)
+            Path(model_or_path), [targets] if isinstance(targets, str) else targets, Settings.of(**keywords)
         )
     else:
         report = check(model_or_path, targets, inputs, **keywords)
@@ -62,16 +61,9 @@ def _has_stored_data(path: Path) -> bool:
     return family_of(path) is None and any(path.glob("test_data_*"))
 
 
-def _settings(options: Mapping[str, object] | None = None, repro: str | Path | None = None, **rest: Any) -> Settings:
-    texts = {key: str(value) for key, value in (options or {}).items()}
-    return Settings(options=texts, repro=None if repro is None else Path(repro), **rest)
-
-
 def _check_outputs(source: ModelSource, inputs: FeedSource, outputs: Given, settings: Settings) -> Report:
     model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
-    given = read_tensors(inputs, list(model.inputs), model.types) if isinstance(inputs, str | os.PathLike) else inputs
-    feeds = fit_feeds(model, {} if given is None else given)  # none may be generated: the outputs came from these
-    subject = Subject(*resolve_feeds(model, feeds.values), settings)
+    subject = Subject(*resolve_feeds(model, {} if inputs is None else inputs), settings)  # none may be generated
     found = examine_recording(subject.oracle, subject.feeds.values, _by_name(model, outputs))
     return Report((conclude(Result(model.name, "the given outputs"), subject.oracle, subject.feeds, found, settings),))
 

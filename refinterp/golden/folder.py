@@ -110,7 +110,9 @@ class _Golden:
         return DataSet(contents.folder, Subject(model, feeds, settings), stored, warnings=contents.warnings)
 
     def _value(self, entry: Entry) -> Data:
-        return read_value(self._path(entry.file), onnx.TypeProto(**{f"{entry.kind}_type": {}}))[1]
+        type_ = onnx.TypeProto()
+        getattr(type_, f"{entry.kind}_type").SetInParent()
+        return read_value(self._path(entry.file), type_)[1]
 
     def _stored(self, model: Model, entry: Entry) -> Stored:
         stored = Stored(

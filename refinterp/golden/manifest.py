@@ -5,10 +5,10 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes, replacing
+from refinterp.model.protos import ValueKind
 from refinterp.records import from_data, to_data
 
 FORMAT = 1
@@ -18,8 +18,6 @@ MANIFEST = "manifest.json"
 MODEL = "model.onnx"
 ORACLE = "oracle"
 """The folder, inside each data set, of the float64 values and the allowances."""
-
-ValueKind: TypeAlias = Literal["tensor", "sequence", "optional", "map"]
 
 
 @dataclass(frozen=True)

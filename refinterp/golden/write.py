@@ -49,7 +49,7 @@ def write_golden(
     shapes: Mapping[str, Shape] | None = None,
     device: str = "cpu",
 ) -> Manifest:
-    """Fill an empty folder with a data set for each source. Data set N generates what it lacks from `seed` + N."""
+    """Fill an empty folder with a data set for each source. A source of None is generated, from `seed` + its number."""
     versions = {package.__name__: package.__version__ for package in (refinterp, onnx, np)}
     versions |= {"exporter": model.exporter} if isinstance(model, NativeModel) else {}
     model, all_feeds = _resolve(model, sources, seed, shapes or {})
@@ -70,13 +70,11 @@ def write_golden(
 def _resolve(
     model: Model, sources: Sequence[FeedSource], seed: int, shapes: Mapping[str, Shape]
 ) -> tuple[Model, list[Feeds]]:
-    """Among given and generated data sets, `shapes` are for the generated ones."""
-    mixed = any(source is None for source in sources)
+    """The feeds of each data set, and the one model that they share."""
     models, all_feeds = [], []
     for number, source in enumerate(sources):
         try:
-            chosen = {} if mixed and source is not None else shapes
-            fed, feeds = resolve_feeds(model, source, seed=seed + number, shapes=chosen)
+            fed, feeds = resolve_feeds(model, source, seed=seed + number, shapes=shapes)
         except BadInput as error:
             is_unclear = len(sources) > 1 and isinstance(source, Path) and str(source) not in str(error)
             raise BadInput(f"{source}: {error}") if is_unclear else error from None
