@@ -123,6 +123,7 @@ def main(names: list[str]) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold the competitors back
         os.environ.pop(variable, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     print(f"{describe_cpu()}, {thread_count()} threads.\n")
     with tempfile.TemporaryDirectory() as folder:
         for name in names or parts:

@@ -37,6 +37,10 @@ def test_nan_wins_on_either_side(name):
     assert_same_bits(cpu.binary(name, values, values[:, None]), BINARY[name](values, values[:, None]))
 
 
+def test_a_numpy_scalar_serves_as_an_array():
+    assert cpu.binary("max", np.float64(3), np.array(2.0)) == cpu.reduce("sum", np.float64(3), ()) == 3
+
+
 def test_shapes_that_do_not_broadcast_are_refused():
     with pytest.raises(ValueError, match="broadcast"):
         cpu.binary("max", normal(3), normal(4))

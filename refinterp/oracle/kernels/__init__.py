@@ -17,6 +17,7 @@ from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary
 
 Operand: TypeAlias = Tensor | float
 
+_WITH_DTYPE = (np.ndarray, np.generic)
 _active: ContextVar[Kernels] = ContextVar("kernels")
 
 
@@ -53,7 +54,7 @@ def _float64(x: Operand) -> Tensor:
 
 
 def _is_exact(x: Operand) -> bool:
-    return isinstance(x, int) or (isinstance(x, np.ndarray | np.generic) and not is_float(x.dtype))
+    return not is_float(x.dtype) if isinstance(x, _WITH_DTYPE) else isinstance(x, int)
 
 
 def _unary(name: Unary) -> Callable[[Operand], Tensor]:

@@ -1,16 +1,20 @@
 """How the operands of elementwise operators line up."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
+
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)  # it takes longer than a small Add
 
 
 def require_broadcast(*operands: Tensor) -> None:
     """Multidirectional broadcasting can make a result far larger than any operand."""
     shapes = {x.shape for x in operands if x.ndim}
     if len(shapes) > 1:
-        require_size(np.broadcast_shapes(*shapes))
+        require_size(_broadcast_shapes(*shapes))
 
 
 def require_fit(x: Tensor, shape: tuple[int, ...]) -> None:

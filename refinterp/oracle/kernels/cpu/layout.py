@@ -11,6 +11,9 @@ from refinterp.model.values import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
 
+Axes: TypeAlias = tuple[Shape, Shape]
+"""Sizes, and strides in bytes."""
+
 Walk: TypeAlias = np.ndarray
 """Maps a flat index to a byte offset: the number of axes, then each one's size and stride, innermost first."""
 
@@ -44,10 +47,6 @@ def walk(shape: Sequence[int], strides: Sequence[int]) -> Walk:
 def broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
     own = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
     return (0,) * (rank - len(shape)) + own
-
-
-def contiguous_strides(shape: Shape) -> Shape:
-    return tuple(8 * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
 
 
 def ceil_div(a: int, b: int) -> int:

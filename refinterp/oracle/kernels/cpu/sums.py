@@ -14,10 +14,10 @@ from refinterp.model.dtypes import FLOAT64
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host, threads
-from refinterp.oracle.kernels.cpu.layout import FORMATS, Shape, Walk, broadcast_strides, ceil_div, readable, walk
+from refinterp.oracle.kernels.cpu.layout import FORMATS, Axes, Shape, broadcast_strides, ceil_div, readable, walk
+from refinterp.oracle.kernels.cpu.padding import padded, window_axes
+from refinterp.oracle.kernels.cpu.threads import Job
 from refinterp.oracle.kernels.interface import Window
-
-IDENTITIES = {"sum": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
 
 _NOTHING = np.empty(0)
 _SHARED_PRODUCT = 200_000
@@ -26,141 +26,99 @@ _SHARED_FOLD = 32_768
 
 
 class Matrices(NamedTuple):
-    """The fields are in the order in which kernels take them."""
+    dtype: np.dtype
+    batch: Axes
+    rows: Axes
+    columns: Axes
 
-    batch_size: int
-    depth: int
-    width: int
-    batches: Walk
-    rows: Walk
-    columns: Walk
+    @classmethod
+    def of(cls, dtype: np.dtype, axes: Axes, batch: Shape) -> "Matrices":
+        """The last two axes of an array, with the others broadcast to `batch`."""
+        shape, strides = axes
+        leading = broadcast_strides(shape[:-2], strides[:-2], len(batch))
+        return cls(dtype, (batch, leading), (shape[-2:-1], strides[-2:-1]), (shape[-1:], strides[-1:]))
 
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape, _ in (self.batch, self.rows, self.columns)]
 
-@lru_cache(maxsize=1024)
-def _matrices(*axes: tuple[Shape, Shape]) -> Matrices:
-    """From the shape and strides of the batch, of the rows, and of the columns."""
-    count, depth, width = (math.prod(shape) for shape, _ in axes)
-    return Matrices(count, depth, width, *(walk(shape, strides) for shape, strides in axes))
+    @property
+    def arguments(self) -> list[Tensor | int]:
+        return [*self.sizes, walk(*self.batch), walk(*self.rows), walk(*self.columns)]
 
 
 def matmul(a: Tensor, b: Tensor, absolute: bool) -> Tensor:
-    a, b = readable(a), readable(b)
-    batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    result = _allocate((*batch, a.shape[-2], b.shape[-1]))
-    if result.size and a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:
-        a, batch = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), ()  # one tall product packs `b` only once
-    right = _matrices(_batch(b, batch), (b.shape[-2:-1], b.strides[-2:-1]), (b.shape[-1:], b.strides[-1:]))
-    return _multiply(result, a, batch, b, right, _NOTHING, absolute)
+    a, b = _left_operand(a, absolute), readable(b)
+    shape, job = _plan_matmul(a.dtype, (a.shape, a.strides), b.dtype, (b.shape, b.strides), absolute, threads.COUNT)
+    return _run(job, shape, b, a)
+
+
+@lru_cache(maxsize=1024)
+def _plan_matmul(
+    a_type: np.dtype, a: Axes, b_type: np.dtype, b: Axes, absolute: bool, workers: int
+) -> tuple[Shape, Job]:
+    batch = np.broadcast_shapes(a[0][:-2], b[0][:-2])
+    shape = (*batch, a[0][-2], b[0][-1])
+    rank, height, pitch, *_ = walk(a[0][:-1], a[1][:-1]).tolist()
+    if rank == 1 and len(b[0]) == 2:  # one tall product packs `b` only once
+        a, batch = ((height, a[0][-1]), (pitch, a[1][-1])), ()
+    return shape, _product(Matrices.of(a_type, a, batch), Matrices.of(b_type, b, batch), 0, absolute, workers)
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, absolute: bool) -> Tensor:
-    result = _allocate((len(x), len(w), *window.output))
-    if not result.size:
-        return result
-    x, channels, batch = _padded(readable(x), window, 0.0), w.shape[1], (len(x), groups)
-    taps, positions = _window_strides(x.strides[2:], window)
-    patches = _matrices(
-        (batch, (x.strides[0], x.strides[1] * channels)),
-        ((channels, *window.kernel), (x.strides[1], *taps)),
-        (window.output, positions),
-    )
-    filters = readable(w).reshape(groups, len(w) // groups, patches.depth)
+    x, channels, batch = padded(readable(x), window, 0.0), w.shape[1], (len(x), groups)
+    (kernel, taps), positions = window_axes(x.strides[2:], window)
+    terms = (channels, *kernel), (x.strides[1], *taps)
+    patches = Matrices(x.dtype, (batch, (x.strides[0], x.strides[1] * channels)), terms, positions)
+    filters = _left_operand(w.reshape(groups, len(w) // groups, math.prod(w.shape[1:])), absolute)
     bias = _NOTHING if bias is None else np.abs(bias) if absolute else np.ascontiguousarray(bias)
-    return _multiply(result, filters, batch, x, patches, bias, absolute)
+    left = Matrices.of(filters.dtype, (filters.shape, filters.strides), batch)
+    job = _product(left, patches, bias.size, absolute, threads.COUNT)
+    return _run(job, (len(x), len(w), *window.output), x, filters, bias)
 
 
 def pool(name: str, x: Tensor, window: Window) -> Tensor:
-    result = _allocate(x.shape[:2] + window.output)
-    x = _padded(x, window, IDENTITIES[name])
-    taps, positions = _window_strides(x.strides[2:], window)
-    windows = _matrices((x.shape[:2], x.strides[:2]), (window.kernel, taps), (window.output, positions))
-    return _fold(name, result, x, windows)
+    x = padded(x, window, 0.0 if name == "sum" else -math.inf)
+    windows = Matrices(x.dtype, (x.shape[:2], x.strides[:2]), *window_axes(x.strides[2:], window))
+    return _run(_fold(name, windows, threads.COUNT), x.shape[:2] + window.output, x)
 
 
 def reduce(name: str, x: Tensor, axes: Shape) -> Tensor:
-    shape, terms = _reduction(x.shape, x.strides, axes)
-    return _fold(name, np.empty(shape), x, terms)
+    kept = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+    reduced = tuple([size if axis in axes else 1 for axis, size in enumerate(x.shape)])
+    terms = Matrices(x.dtype, ((), ()), (reduced, x.strides), (kept, x.strides))
+    return _run(_fold(name, terms, threads.COUNT), kept, x)
 
 
-@lru_cache(maxsize=1024)
-def _reduction(shape: Shape, strides: Shape, axes: Shape) -> tuple[Shape, Matrices]:
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    reduced = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
-    return kept, _matrices(((), ()), (reduced, strides), (kept, strides))
-
-
-def _allocate(shape: Shape) -> Tensor:
+def _run(job: Job, shape: Shape, terms: Tensor, factors: Tensor = _NOTHING, bias: Tensor = _NOTHING) -> Tensor:
     require_size(shape)
-    return np.empty(shape)
-
-
-def _batch(x: Tensor, batch: Shape) -> tuple[Shape, Shape]:
-    return batch, broadcast_strides(x.shape[:-2], x.strides[:-2], len(batch))
-
-
-def _window_strides(strides: Shape, window: Window) -> tuple[Shape, Shape]:
-    """The bytes from one kernel position to the next, and from one output position to the next."""
-    axes = list(zip(strides, window.kernel, window.dilations, window.output, window.strides, strict=True))
-    taps = tuple(step * dilation if size > 1 else 0 for step, size, dilation, _, _ in axes)
-    return taps, tuple(step * stride if size > 1 else 0 for step, _, _, size, stride in axes)
-
-
-def _padded(x: Tensor, window: Window, fill: float) -> Tensor:
-    """The part of the padded input that starts at the first window and holds every window."""
-    extents, inside, source, padded = _padding(x.shape[2:], window)
-    if not padded:
-        return x[source]
-    require_size(x.shape[:2] + extents)
-    result = np.full(x.shape[:2] + extents, fill, x.dtype)
-    result[inside] = x[source]
+    result = np.empty(shape)
+    job(result, factors, terms, bias)
     return result
 
 
+def _left_operand(a: Tensor, absolute: bool) -> Tensor:
+    """A single row goes to a fold, which needs it in float64."""
+    return np.ascontiguousarray(np.abs(a) if absolute else a, FLOAT64) if a.shape[-2] == 1 else readable(a)
+
+
 @lru_cache(maxsize=1024)
-def _padding(space: Shape, window: Window) -> tuple[Shape, tuple[slice, ...], tuple[slice, ...], bool]:
-    if min(window.kernel + window.strides + window.dilations, default=1) < 1:
-        raise ValueError("kernel sizes, strides and dilations must be positive")
-    extents, inside, source, padded = [], [slice(None)] * 2, [slice(None)] * 2, False
-    for size, kernel, stride, dilation, before, output in zip(
-        space, window.kernel, window.strides, window.dilations, window.before, window.output, strict=True
-    ):
-        extent = max(0, (output - 1) * stride + (kernel - 1) * dilation + 1)
-        start, skipped = max(before, 0), max(-before, 0)
-        length = max(0, min(size - skipped, extent - start))
-        extents.append(extent)
-        inside.append(slice(start, start + length))
-        source.append(slice(skipped, skipped + length))
-        padded |= length < extent
-    return tuple(extents), tuple(inside), tuple(source), padded
-
-
-def _multiply(
-    result: Tensor, a: Tensor, batch: Shape, b: Tensor, right: Matrices, bias: Tensor, absolute: bool
-) -> Tensor:
-    if not result.size:
-        return result
-    height = a.shape[-2]
+def _product(left: Matrices, right: Matrices, biases: int, absolute: bool, workers: int) -> Job:
+    (count, depth, width), ((height,), (pitch,)), (_, (step,)) = right.sizes, left.rows, left.columns
     if height == 1:  # no row would share a packed block
-        factors = np.ascontiguousarray(np.abs(a) if absolute else a, FLOAT64)
-        return _fold("absolute_dot" if absolute else "dot", result, b, right, factors, batch, bias)
-    tall, wide, deep = _blocks(right.batch_size, height, right.depth, right.width, threads.COUNT)
-    tasks = right.batch_size * ceil_div(height, tall) * ceil_div(right.width, wide)
-    left: tuple[Tensor | int, ...] = (a, FORMATS[a.dtype], _batch_walk(*_batch(a, batch)), *a.strides[-2:], height)
-    threads.launch(
-        ("gemm", "multiply"), tasks, result, *left, b, FORMATS[b.dtype], *right,
-        bias, bias.size, absolute, tall, wide, deep,
+        return _fold("absolute_dot" if absolute else "dot", right, workers, left.batch, biases)
+    tall, wide, deep = _blocks(count, max(height, 1), max(depth, 1), max(width, 1), workers)
+    return Job(
+        ("gemm", "multiply"), count * ceil_div(height, tall) * ceil_div(width, wide),
+        FORMATS[left.dtype], walk(*left.batch), pitch, step, height, FORMATS[right.dtype], *right.arguments,
+        biases, absolute, tall, wide, deep,
     )  # fmt: skip
-    return result
 
 
-_batch_walk = lru_cache(maxsize=1024)(walk)
-
-
-@lru_cache(maxsize=1024)
 def _blocks(count: int, height: int, depth: int, width: int, workers: int) -> tuple[int, int, int]:
     """The rows and columns of one task, and the terms that it packs at a time, for the earliest finish."""
     tile = host.tile()
-    deep = _share(max(depth, 1), ceil_div(max(depth, 1), host.DEPTH), tile.lanes)
+    deep = _share(depth, ceil_div(depth, host.DEPTH), tile.lanes)
     widest = min(host.BLOCK // deep, host.COLUMNS) // tile.columns * tile.columns
     if count * height * depth * width < _SHARED_PRODUCT:
         workers = 1
@@ -183,18 +141,12 @@ def _share(size: int, parts: int, unit: int) -> int:
     return ceil_div(size, parts * unit) * unit
 
 
-def _fold(
-    name: str, result: Tensor, x: Tensor, terms: Matrices, factors: Tensor = _NOTHING, batch: Shape = (),
-    bias: Tensor = _NOTHING,
-) -> Tensor:  # fmt: skip
-    if not result.size:
-        return result
-    parts = min(4 * threads.COUNT, ceil_div(result.size * max(terms.depth, 1), _SHARED_FOLD))
-    across = max(ceil_div(terms.width, host.COLUMNS), parts // terms.batch_size)
-    wide, share = _share(terms.width, across, 32), ceil_div(terms.batch_size, parts)
-    tasks = ceil_div(terms.batch_size, share) * ceil_div(terms.width, wide)
-    threads.launch(
-        ("folds", "fold", name, FORMATS[x.dtype]), tasks, result, x, *terms,
-        factors, _batch_walk(*_batch(factors, batch)), bias, bias.size, share, wide,
-    )  # fmt: skip
-    return result
+@lru_cache(maxsize=1024)
+def _fold(name: str, terms: Matrices, workers: int, factors: Axes = ((), ()), biases: int = 0) -> Job:
+    count, depth, width = (max(size, 1) for size in terms.sizes)
+    parts = min(4 * workers, ceil_div(count * depth * width, _SHARED_FOLD))
+    wide, share = _share(width, max(ceil_div(width, host.COLUMNS), parts // count), 32), ceil_div(count, parts)
+    tasks = ceil_div(terms.sizes[0], share) * ceil_div(terms.sizes[2], wide)
+    return Job(
+        ("folds", "fold", name, FORMATS[terms.dtype]), tasks, *terms.arguments, walk(*factors), biases, share, wide
+    )

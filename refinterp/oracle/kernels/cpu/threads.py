@@ -4,8 +4,8 @@ numba's own thread pools won't do: one is unsafe across Python threads, and anot
 """
 
 import os
-import struct
 import threading
+from array import array
 from functools import cache
 
 import numpy as np
@@ -20,21 +20,31 @@ _HUGE_PAGE = 2 << 20
 _BYTES_DATA = bytes.__basicsize__ - 1  # where the content starts in a bytes object
 
 
-def launch(name: Name, tasks: int, *arguments: Tensor | int) -> None:
-    """No two tasks write the same element, so the result doesn't depend on who runs which."""
-    kernel, packed = load(name), _pack(*arguments)
-    if tasks > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
-        try:
-            team.run(kernel.address, packed, tasks)
-        finally:
-            team.free.release()
-    else:
-        kernel.call(packed, 0, tasks, _scratch.address)
+class Job:
+    """A kernel bound to its first arguments, which depend on shapes alone, so that running it again costs little.
+
+    No two tasks write the same element, so the result doesn't depend on who runs which.
+    """
+
+    def __init__(self, name: Name, tasks: int, *arguments: Tensor | int) -> None:
+        self.kernel, self.tasks = load(name), tasks
+        self._kept_alive, self._packed = arguments, _pack(*arguments)
+
+    def __call__(self, *arrays: Tensor) -> None:
+        arrays = tuple(map(np.asarray, arrays))  # NumPy's scalars pass for arrays in Python, but not in a kernel
+        packed = self._packed + array("q", map(id, arrays))
+        if self.tasks > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
+            try:
+                team.run(self, packed)
+            finally:
+                team.free.release()
+        else:
+            self.kernel.call(packed, 0, self.tasks, _scratch.address)
 
 
 def _pack(*arguments: Tensor | int) -> bytes:
     """An array crosses as its object's address: asking NumPy for that of its data takes longer than a small kernel."""
-    return struct.pack(f"{len(arguments)}q", *[id(x) if isinstance(x, np.ndarray) else x for x in arguments])
+    return bytes(array("q", [id(x) if isinstance(x, np.ndarray) else x for x in arguments]))
 
 
 class _Scratch(threading.local):
@@ -57,15 +67,16 @@ class _Team:
         self._board = keep_for_ever(np.zeros(8, np.int64))
         self._bells: list[threading.Lock] = []
 
-    def run(self, kernel: int, arguments: bytes, tasks: int) -> None:
-        helpers = min(tasks, COUNT) - 1
+    def run(self, job: Job, arguments: bytes) -> None:
+        helpers = min(job.tasks, COUNT) - 1
         while len(self._bells) < helpers:
             self._bells.append(threading.Lock())
             threading.Thread(target=self._help, args=self._bells[-1:], name="refinterp-kernels", daemon=True).start()
         for bell in self._bells[:helpers]:
             if bell.locked():
                 bell.release()
-        self._lead.call(_pack(self._board, kernel, id(arguments) + _BYTES_DATA, tasks), 0, 1, _scratch.address)
+        posting = array("q", (id(self._board), job.kernel.address, id(arguments) + _BYTES_DATA, job.tasks))
+        self._lead.call(bytes(posting), 0, 1, _scratch.address)
 
     def _help(self, bell: threading.Lock) -> None:
         while bell.acquire():

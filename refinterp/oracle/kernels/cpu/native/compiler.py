@@ -35,7 +35,7 @@ def compile_kernel(name: tuple[Any, ...], symbol: str) -> bytes:
 
 
 def _unpacker(kernel: Callable[..., None]) -> Any:
-    """Reads the arguments that `threads.launch` has packed."""
+    """Reads the arguments that `threads.Job` has packed."""
     annotations = [parameter.annotation for parameter in inspect.signature(kernel).parameters.values()][2:]
     result = types.Tuple([_TYPES[annotation] for annotation in annotations])
 

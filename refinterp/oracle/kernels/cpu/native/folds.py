@@ -88,9 +88,9 @@ def fold(name: str, format_: int) -> Callable[..., None]:
             store(totals, j, total)
 
     def kernel(
-        task: int, scratch: Doubles, result: Doubles,
-        x: Address, count: int, depth: int, width: int, batches: Words, rows: Words, columns: Words,
-        factors: Address, factor_batches: Words, bias: Doubles, biases: int, share: int, wide: int,
+        task: int, scratch: Doubles, count: int, depth: int, width: int, batches: Words, rows: Words, columns: Words,
+        factor_batches: Words, biases: int, share: int, wide: int,
+        result: Doubles, factors: Address, x: Address, bias: Doubles,
     ) -> None:  # fmt: skip
         totals, row_offsets = scratch, as_words(advance(scratch, COLUMNS))
         column_offsets = advance(row_offsets, STRIP)

@@ -99,11 +99,9 @@ def _prefetch_rows(address: int, pitch: int) -> None:
 
 def multiply() -> Callable[..., None]:
     def kernel(
-        task: int, scratch: Doubles, c: Doubles,
-        a: Address, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
-        b: Address, b_format: int,
-        count: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
-        bias: Doubles, biases: int, absolute: int, tall: int, wide: int, deep: int,
+        task: int, scratch: Doubles, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
+        b_format: int, count: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
+        biases: int, absolute: int, tall: int, wide: int, deep: int, c: Doubles, a: Address, b: Address, bias: Doubles,
     ) -> None:  # fmt: skip
         right, left = scratch, advance(scratch, BLOCK)
         spare = advance(left, ROWS * PITCH)

@@ -45,8 +45,8 @@ def elementwise(name: str) -> Callable[..., None]:
     apply = inline(lambda x, y, z: function(*(x, y, z)[:arity]))
 
     def kernel(
-        task: int, scratch: Doubles, result: Doubles, size: int, share: int,
-        x: Address, y: Address, z: Address, x_walk: Words, y_walk: Words, z_walk: Words,
+        task: int, scratch: Doubles, size: int, share: int, x_walk: Words, y_walk: Words, z_walk: Words,
+        result: Doubles, x: Address, y: Address, z: Address,
     ) -> None:  # fmt: skip
         for operand in range(3):
             as_words(scratch)[operand * BUFFER + RUN] = 0

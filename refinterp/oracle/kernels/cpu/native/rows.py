@@ -37,7 +37,7 @@ def _divide(x: Doubles, length: int, divisor: float) -> None:
 
 
 def softmax() -> Callable[..., None]:
-    def kernel(task: int, totals: Doubles, result: Doubles, x: Doubles, count: int, length: int, share: int) -> None:
+    def kernel(task: int, totals: Doubles, count: int, length: int, share: int, result: Doubles, x: Doubles) -> None:
         for first in range(task * share, least(task * share + share, count), 4):
             rows, source, target = least(4, count - first), advance(x, first * length), advance(result, first * length)
             _peaks(totals, source, rows, length)
@@ -54,7 +54,7 @@ def softmax() -> Callable[..., None]:
 
 def standardize() -> Callable[..., None]:
     def kernel(
-        task: int, totals: Doubles, result: Doubles, x: Doubles, count: int, length: int, share: int,
+        task: int, totals: Doubles, count: int, length: int, share: int, result: Doubles, x: Doubles,
         means: Doubles, variances: Doubles, epsilon: Doubles,
     ) -> None:  # fmt: skip
         for first in range(task * share, least(task * share + share, count), 4):
@@ -76,7 +76,7 @@ def running(name: str) -> Callable[..., None]:
     """A running sum or product, in place, along an axis of `length` whose elements are `step` apart."""
     combine = COMBINERS[name]
 
-    def kernel(task: int, scratch: Doubles, x: Doubles, size: int, length: int, step: int) -> None:
+    def kernel(task: int, scratch: Doubles, size: int, length: int, step: int, x: Doubles) -> None:
         start = 0
         while start < size:
             for i in range(start + step, start + length * step):
