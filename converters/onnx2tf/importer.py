@@ -6,11 +6,13 @@ they stand, and each output of rank 3 or more leaves flat, with its shape beside
 
 import os
 import tempfile
+import traceback
 from typing import Any, Callable, Dict, List
 
 import numpy as np
 import onnx
 import onnx2tf.onnx2tf
+import onnxsim
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from onnx import helper, numpy_helper
 
@@ -26,7 +28,7 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     inputs = [info.name for info in model.graph.input if info.name not in weights]
     outputs = _flatten_outputs(model.graph)
     resolver = OpResolverType.AUTO if optimize else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_content=_convert(model, inputs, optimize), experimental_op_resolver_type=resolver)
+    interpreter = Interpreter(model_content=_convert(model, inputs), experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
 
     def run(feeds: Dict[str, Any]) -> list:
@@ -39,22 +41,32 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     return run
 
 
-def _convert(model: onnx.ModelProto, inputs: List[str], optimize: bool) -> bytes:
+def _convert(model: onnx.ModelProto, inputs: List[str]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source = os.path.join(folder, "model.onnx")  # onnx2tf overwrites its input
-        onnx.save(model, source)
+        onnx.save(_simplified(model), source)
         try:
             onnx2tf.convert(
                 source,
                 output_folder_path=folder,
                 keep_shape_absolutely_input_names=inputs or None,
-                not_use_onnxsim=not optimize,
+                not_use_onnxsim=True,
                 verbosity="error",
             )
         except SystemExit as error:
             raise RuntimeError("onnx2tf gave up with status {}".format(error.code)) from error
         with open(os.path.join(folder, "model_float32.tflite"), "rb") as file:
             return file.read()
+
+
+def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx2tf's own first step, without its three subprocesses. It always runs: onnx2tf needs shapes folded."""
+    try:
+        for _ in range(3):
+            model, _ = onnxsim.simplify(model)
+    except Exception:  # onnx2tf goes on too
+        traceback.print_exc()
+    return model
 
 
 def _flatten_outputs(graph: onnx.GraphProto) -> List[onnx.ValueInfoProto]:
@@ -77,7 +89,13 @@ def _flatten_outputs(graph: onnx.GraphProto) -> List[onnx.ValueInfoProto]:
 
 
 def _restore(results: Dict[str, np.ndarray], info: onnx.ValueInfoProto) -> np.ndarray:
+    """onnx2tf also holds int64 as int32, and scalars as vectors. Undoing that changes no value."""
+    declared = info.type.tensor_type
     if info.name in results:
-        return results[info.name]
-    flat, shape = results[info.name + "__flat"], results[info.name + "__shape"]
-    return flat.reshape(shape) if flat.size == shape.prod() else flat
+        array = results[info.name]
+        shape = array.shape if declared.shape.dim else ()
+    else:
+        array, shape = results[info.name + "__flat"], tuple(results[info.name + "__shape"])
+    if array.size == np.prod(shape):
+        array = array.reshape(shape)
+    return array.astype(np.int64) if (array.dtype, declared.elem_type) == (np.int32, onnx.TensorProto.INT64) else array

@@ -1,5 +1,6 @@
 """Runs an ONNX model on the onnx package's reference evaluator."""
 
+import importlib
 from typing import Any, Callable, Dict
 
 import numpy as np
@@ -23,7 +24,7 @@ def _tagged(data: Any) -> Any:
     if not isinstance(data, np.ndarray) or data.dtype.type.__module__ != "ml_dtypes":
         return data
     name = data.dtype.name.replace("_", "")
-    dtype = getattr(onnx.reference.custom_element_types, name)
+    dtype = getattr(importlib.import_module("onnx.reference.custom_element_types"), name)
     return data.astype(np.int8).view(dtype) if name == "int4" else data.view(dtype)
 
 

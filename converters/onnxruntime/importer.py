@@ -81,7 +81,7 @@ def _with_widening_casts(path: str, narrow: Dict[str, str]) -> bytes:
     nodes = list(graph.node)
     for info in graph.input:
         if info.name in narrow:
-            keep_infinity = {"saturate": 0} if narrow[info.name].startswith("float8e5m2") else {}
+            keep_infinity: Dict[str, Any] = {"saturate": 0} if narrow[info.name].startswith("float8e5m2") else {}
             to = info.type.tensor_type.elem_type
             nodes.insert(0, onnx.helper.make_node("Cast", [info.name + "/fed"], [info.name], to=to, **keep_infinity))
             info.name += "/fed"

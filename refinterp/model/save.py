@@ -31,12 +31,13 @@ def _with_external_data(model: Model, path: Path) -> onnx.ModelProto:
     with replacing(path) as file:
         for name, array in model.dense_weights.items():
             inline = array.size <= SMALL_WEIGHT or array.dtype == STRING
-            tensor = numpy_helper.from_array(array, name) if inline else _append(file, path.name, name, array)
+            tensor = numpy_helper.from_array(array, name) if inline else append_external(file, path.name, name, array)
             proto.graph.initializer.append(tensor)
     return proto
 
 
-def _append(file: BinaryIO, location: str, name: str, array: Tensor) -> onnx.TensorProto:
+def append_external(file: BinaryIO, location: str, name: str, array: Tensor) -> onnx.TensorProto:
+    """Write the array to `file`, and give the tensor that refers to it there."""
     file.write(bytes(-file.tell() % _ALIGNMENT))
     offset = file.tell()
     # NumPy's own types are written without a copy. The others may have to be packed.

@@ -7,13 +7,13 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from refinterp import converters
 from refinterp.errors import BadInput
 
-CONVERTERS = Path(converters.__path__[0])
+CONVERTERS = Path(str(resources.files("refinterp.converters")))
 VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
 
 

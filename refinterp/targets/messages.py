@@ -5,10 +5,11 @@ import signal
 
 _NOISE = re.compile(
     r"Traceback \(most|Stack trace|\[bt\]|File \"|in user code|Exception from \S+:\d+:$|Check '.*' failed at \S+:$"
-    r"|-+$|==> Context|Model wasn't fully converted|Summary:$|FrontEnd API failed with"
+    r"|-+$|==> Context|Model wasn't fully converted|Summary:$|Loading input model|FrontEnd API failed with"
 )
 _LOCATIONS = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : |Load model from \S+ failed:|\[\d\d:\d\d:\d\d\] |\x1b\[[\d;]*m"
+    r"^-- |, Possible Arguments:$"
+    r"|\[ONNXRuntimeError\] : \d+ : |Load model from \S+ failed:|\[\d\d:\d\d:\d\d\] |\x1b\[[\d;]*m"
     r"|\S+\.(?:cc|cpp|h):\d+:? (?:[\w:<>&* ]+::[\w~]+\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)? (?:\[with [^]]*\] )?)?"
 )
 LONGEST = 300
@@ -20,7 +21,8 @@ def gist(kind: str, message: str) -> str:
     if lines and lines[0].startswith("in user code"):  # TensorFlow puts a traceback first
         lines = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)][-1:] or lines
     lines = [_LOCATIONS.sub("", line) for line in lines if line and not _NOISE.match(line)]
-    text = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
+    last = next((index for index, line in enumerate(lines) if not line.endswith(":")), len(lines))
+    text = " ".join(lines[: last + 1])
     if kind in ("KeyError", "IndexError", "AssertionError", "AttributeError") or not text:  # no sentence by themselves
         text = f"{kind}: {text}".removesuffix(": ")
     return text if len(text) <= LONGEST else text[: LONGEST - 1] + "…"

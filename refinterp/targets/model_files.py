@@ -1,5 +1,6 @@
 """Models as files for a worker. Large weights are written once, however many models share them."""
 
+import copy
 import itertools
 import weakref
 from pathlib import Path
@@ -8,12 +9,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from refinterp.model.dtypes import STRING, is_native, to_onnx
+from refinterp.model.dtypes import STRING
 from refinterp.model.graph import Model
+from refinterp.model.save import INLINE_BYTES, append_external
 from refinterp.targets.interface import Refused
 
 LARGEST_INLINE_BYTES = 1 << 14
-PROTOBUF_LIMIT = (1 << 31) - (1 << 20)
 
 
 class ModelFiles:
@@ -22,11 +23,11 @@ class ModelFiles:
     def __init__(self, folder: Path, *, external_data: bool) -> None:
         self._folder, self._external_data = folder, external_data
         self._numbers = itertools.count()
-        self._written: dict[int, Path] = {}
+        self._written: dict[int, onnx.TensorProto] = {}
 
     def write(self, model: Model) -> Path:
         """The file is valid while the model lives, and is the caller's to delete."""
-        if not self._external_data and sum(array.nbytes for array in model.weights.values()) > PROTOBUF_LIMIT:
+        if not self._external_data and sum(array.nbytes for array in model.weights.values()) > INLINE_BYTES:
             raise Refused("the model is over 2 GB, and this framework can't read external data")
         proto = model.copy_proto()
         proto.graph.initializer.extend(self._tensor(name, array) for name, array in model.dense_weights.items())
@@ -37,22 +38,20 @@ class ModelFiles:
     def _tensor(self, name: str, array: np.ndarray) -> onnx.TensorProto:
         if not self._external_data or array.nbytes <= LARGEST_INLINE_BYTES or array.dtype == STRING:
             return numpy_helper.from_array(array, name)
-        path = self._written.get(id(array)) or self._write_weight(array)
-        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=to_onnx(array.dtype))
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value=path.name)
+        if id(array) not in self._written:
+            self._write_weight(array)
+        tensor = copy.copy(self._written[id(array)])
+        tensor.name = name
         return tensor
 
-    def _write_weight(self, array: np.ndarray) -> Path:
+    def _write_weight(self, array: np.ndarray) -> None:
+        """The file lasts as long as the array."""
         path = self._folder / f"{next(self._numbers)}.weight"
-        if is_native(array.dtype) or array.itemsize > 1:
-            path.write_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        else:  # ONNX packs the types that are narrower than a byte
-            path.write_bytes(numpy_helper.from_array(array).raw_data)
-        self._written[id(array)] = path
-        weakref.finalize(array, _forget, self._written, id(array)).atexit = False
-        return path
+        with path.open("wb") as file:
+            self._written[id(array)] = append_external(file, path.name, "", array)
+        weakref.finalize(array, _forget, self._written, id(array), path).atexit = False
 
 
-def _forget(written: dict[int, Path], key: int) -> None:
-    written.pop(key).unlink(missing_ok=True)
+def _forget(written: dict[int, onnx.TensorProto], key: int, path: Path) -> None:
+    del written[key]
+    path.unlink(missing_ok=True)

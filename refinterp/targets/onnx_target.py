@@ -29,6 +29,7 @@ class OnnxTarget(Target):
         self.files = ModelFiles(self.worker.scratch.folder, external_data=framework.external_data)
         self._patience = Patience(timeout, framework.slowness)
         self._required_version = choice.version if python else None
+        self._description: dict[str, Any] = {}
 
     @property
     def version(self) -> str:  # type: ignore[override]
@@ -76,7 +77,7 @@ class OnnxTarget(Target):
 
     def description(self) -> dict[str, Any]:
         """What the converter's `describe` returned."""
-        description: dict[str, Any] = self.worker.ready()
+        description = self._description = self._description or self.worker.ready()
         if self._required_version not in (None, found := description["version"]):
             raise BadInput(f"--python has {self.name} {found}, not {self._required_version}; drop one of the two")
         for note in description.get("notes", ()):

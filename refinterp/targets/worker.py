@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refinterp import converters
 from refinterp.cache import cache_folder
 from refinterp.converters import wire
 from refinterp.errors import BadInput
 from refinterp.targets import messages
+from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
 from refinterp.targets.scratch import Scratch
@@ -42,7 +42,7 @@ class _Connection:
         replies, their_replies = os.pipe()
         self._requests, self._replies = open(requests, "wb"), open(replies, "rb", buffering=0)  # noqa: SIM115
         theirs = (their_requests, their_replies)
-        command = [environment.python, "-u", converters.__path__[0], *map(str, theirs), str(scratch.folder)]
+        command = [environment.python, "-u", str(CONVERTERS), *map(str, theirs), str(scratch.folder)]
         try:
             self._process = scratch.start(command, environment.variables(), theirs)
         except OSError as error:

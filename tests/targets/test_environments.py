@@ -1,8 +1,11 @@
 """Environments are built for real by uv, from a wheel that the test makes."""
 
+import os
+import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +16,7 @@ from refinterp.targets.catalog import Recipe
 from refinterp.targets.environments import build, environment_for, is_built, recipe_for
 from refinterp.targets.interface import TargetUnavailable
 from refinterp.targets.messages import missing_library
+from refinterp.targets.pythons import conda_command
 
 PYTHON = ["{}.{}".format(*sys.version_info)]
 
@@ -80,7 +84,7 @@ def test_a_version_picks_its_recipe_and_the_installed_release_needs_none(recipe)
 def test_the_users_python_is_used_and_checked(recipe):
     with pytest.raises(BadInput, match="not a program"):
         open_target("onnxruntime", python="/no/such/python")
-    with open_target("onnx-reference@1.0", python=sys.executable) as target, pytest.raises(BadInput, match="not 1.0"):
+    with open_target("onnx-reference@1.0", python=sys.executable) as target, pytest.raises(BadInput, match="drop one"):
         assert target.version
     with open_target("mxnet", python=sys.executable) as target, pytest.raises(TargetUnavailable, match="named 'mxnet'"):
         assert target.version
@@ -89,3 +93,15 @@ def test_the_users_python_is_used_and_checked(recipe):
 def test_a_missing_system_library_is_named():
     error = "OSError: libquadmath.so.0: cannot open shared object file: No such file or directory"
     assert "apt-get install libquadmath0" in missing_library(error)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not conda_command(Path(), []), reason="needs micromamba, mamba or conda")
+def test_conda_supplies_a_python_that_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setenv("REFINTERP_CACHE", str(tmp_path))
+    monkeypatch.setenv("MAMBA_EXE", conda_command(Path(), [])[0])
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", os.defpath)
+    python = build(Recipe("old", ["3.6"], ["six==1.17.0"]), "six").python
+    assert Path(python).resolve().is_relative_to(tmp_path)
+    subprocess.run([python, "-c", "import six, sys; assert sys.version_info[:2] == (3, 6)"], check=True)

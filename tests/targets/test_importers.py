@@ -1,6 +1,7 @@
 """Real faults of real importers, found through `refinterp.check`."""
 
 import numpy as np
+import onnx
 import pytest
 
 import refinterp
@@ -56,6 +57,32 @@ def test_mxnet_faults_are_not_masked(nodes, weights, opset):
 def test_no_mxnet_fault_is_created(nodes, outputs, opset):
     result = check(make_model(nodes, IMAGE, outputs, opset=opset), "mxnet", IMAGE)
     assert result.verdict == "pass" and result.judged == len(nodes)
+
+
+@pytest.mark.parametrize("target", ["tensorflow", "onnx2tf", "openvino"])
+def test_an_exporters_shape_arithmetic_and_layouts_raise_no_alarm(target):
+    nodes = [
+        node("Conv", "x,w", "/conv", kernel_shape=[1, 1]),
+        node("Shape", "/conv", "/shape"),
+        node("Constant", "", "/first", value_int=0),
+        node("Gather", "/shape,/first", "/batch"),
+        node("Unsqueeze", "/batch,axes", "/batches"),
+        node("Concat", "/batches,rest", "/new_shape", axis=0),
+        node("Reshape", "/conv,/new_shape", "/tokens"),
+        node("Transpose", "/tokens", "/swapped", perm=[0, 2, 1]),
+        node("MatMul", "/tokens,/swapped", "/scores"),
+        node("Softmax", "/scores", "y"),
+    ]
+    weights = {"w": normal(4, 2, 1, 1) / 4, "axes": np.array([0]), "rest": np.array([8, 8])}
+    result = check(make_model(nodes, IMAGE, weights=weights), target, IMAGE)
+    assert (result.verdict, result.judged) == ("pass", len(nodes))
+
+
+def test_a_reproducer_holds_the_rewritten_model(tmp_path):
+    nodes = [node("Constant", "", "axes", value_ints=[2]), node("ReduceSum", "x,axes", "y")]  # keepdims is taken as 0
+    [result] = refinterp.check(make_model(nodes, IMAGE), targets=["mxnet"], inputs=IMAGE, repro=tmp_path).results
+    assert named(result) == {("wrong", "y")} and "opset lowered to 12" in " ".join(result.notes)
+    onnx.checker.check_model(tmp_path / "y/model.onnx")
 
 
 def test_mxnets_split_fault_shows_as_shipped():

@@ -104,6 +104,7 @@ def test_constants_and_names_are_rewritten_inside_subgraphs_too():
 def test_split_is_made_explicit_only_while_tensors_are_exposed():
     model = model_of(node("Split", "x", "a,b", axis=1), node("Add", "a,b", "y"), opset=11)
     assert not Rewritten(model).through(["explicit_split"]).notes
+    assert Rewritten(model).through(["explicit_split"], as_shipped=False).notes
     [split, _] = Rewritten(expose(model, ["a", "b"])).through(["explicit_split"]).model.nodes
     assert helper.get_node_attr_value(split.proto, "split") == [2, 2]
 

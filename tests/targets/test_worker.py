@@ -70,8 +70,8 @@ def test_patience_grows_with_the_model_and_shrinks_after_a_hang():
 def test_a_backend_gets_the_original_names_the_options_and_the_environment(backend, monkeypatch):
     spec = backend("""
         [only] = self.model.graph.node
-        seen = [only.name, only.input[0], self.options["speed"], os.environ["MINE"], os.environ["ORT_DISABLE_TELEMETRY"]]
-        return {"y": np.array(seen)}
+        variables = [os.environ["MINE"], os.environ["ORT_DISABLE_TELEMETRY"]]
+        return {"y": np.array([only.name, only.input[0], self.options["speed"], *variables])}
     """)
     monkeypatch.setenv("MINE", "inherited")
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")

@@ -18,8 +18,8 @@ from refinterp.oracle.interpreter import Interpreter
 class Draft:
     """`proto` and `weights` may be changed. `source` stays as it was, and answers questions."""
 
-    def __init__(self, source: Model) -> None:
-        self.source = source
+    def __init__(self, source: Model, *, as_shipped: bool = True) -> None:
+        self.source, self.as_shipped = source, as_shipped
         self.proto, self.weights = source.copy_proto(), dict(source.weights)
         self.graph = self.proto.graph
         self._folded: set[Node] = set()
@@ -62,15 +62,15 @@ class Draft:
         read: set[str] = set()
         dropped = []
         for index, node in reversed(list(enumerate(self.source.nodes))):
-            values = None
-            if node in self._folded and not read.intersection(node.writes):
-                values = {name: self.constant(name) for name in node.writes if name in self.source.outputs}
-            if values is None or any(value is None for value in values.values()):
-                read.update(Node(self.graph.node[index]).reads)
-            else:
+            unread = node in self._folded and not read.intersection(node.writes)
+            outputs = [name for name in node.writes if unread and name in self.source.outputs]
+            values = {name: value for name in outputs if (value := self.constant(name)) is not None}
+            if unread and len(values) == len(outputs):
                 self.weights |= values
                 dropped.append(node.op_type)
                 del self.graph.node[index]
+            else:
+                read.update(Node(self.graph.node[index]).reads)
         return sorted(set(dropped))
 
     def finish(self) -> Model:

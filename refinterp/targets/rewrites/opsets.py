@@ -103,13 +103,13 @@ def _lower(job: _Lowering, new: onnx.defs.OpSchema, old: onnx.defs.OpSchema) -> 
             del node.attribute[index]
     for name, value in job.attributes.items():
         if value is not None and name in old.attributes:
-            node.attribute.append(_attribute(name, value, int(old.attributes[name].type)))
+            node.attribute.append(_attribute(name, value, old.attributes[name].type))
         elif value is not None and not _is_neutral(name, value, new):
             raise CannotLower
 
 
-def _attribute(name: str, value: Any, kind: int) -> onnx.AttributeProto:
-    array = np.asarray(value)
+def _attribute(name: str, value: Any, declared: Any) -> onnx.AttributeProto:
+    array, kind = np.asarray(value), int(declared)
     if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
         array = array.astype(np.float64)
     is_list = kind in (onnx.AttributeProto.INTS, onnx.AttributeProto.FLOATS)

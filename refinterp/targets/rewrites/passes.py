@@ -65,10 +65,10 @@ def folding_note(operators: list[str]) -> str | None:
 def explicit_split(draft: Draft) -> str | None:
     """Without `split`, MXNet cuts into as many parts as the graph has outputs, so exposing tensors would break it.
 
-    A model with only its own outputs is left alone, and shows that bug. Exposed tensors are those with no shape.
+    A model as shipped is left alone, and shows that bug, unless it has exposed tensors: inner ones with no shape.
     """
-    model = draft.source
-    if all(info.type.tensor_type.HasField("shape") or info.name not in model.consumers for info in draft.graph.output):
+    inner = [info for info in draft.graph.output if info.name in draft.source.consumers]
+    if draft.as_shipped and all(info.type.tensor_type.HasField("shape") for info in inner):
         return None
     changed = False
     for node in draft.graph.node:

@@ -26,10 +26,10 @@ class Rewritten:
     notes: tuple[str, ...] = ()
     """Empty if the graph is as it was."""
 
-    def through(self, passes: Sequence[str]) -> "Rewritten":
+    def through(self, passes: Sequence[str], *, as_shipped: bool = True) -> "Rewritten":
         model, notes = self.model, list(self.notes)
         for name in passes:
-            draft = Draft(model)
+            draft = Draft(model, as_shipped=as_shipped)
             notes.extend(filter(None, [PASSES[name](draft)]))
             model = draft.finish()
         return Rewritten(model, tuple(notes))
@@ -43,7 +43,7 @@ class RewritingTarget(OnnxTarget):
 
     def standalone(self, model: Model) -> Model:
         """Only a run tells which rewrites the importer needs."""
-        session = RewritingSession(self, model, optimize=False)
+        session = RewritingSession(self, model, optimize=True)
         with session, suppress(BadInput, TargetFailure):
             session.run(resolve_feeds(model, None)[1].values)
         return super().standalone(session.rewritten.model)
@@ -56,9 +56,9 @@ class RewritingTarget(OnnxTarget):
             self.notes[:] = [note for note in self.notes if note not in earlier]
             self.notes.append(_REWRITTEN + "; ".join(dict.fromkeys([*listed, *rewrites])))
 
-    def candidates(self, model: Model) -> Iterator[Rewritten]:
+    def candidates(self, model: Model, *, as_shipped: bool) -> Iterator[Rewritten]:
         """The least rewritten first."""
-        least = Rewritten(model).through(self.framework.rewrites)
+        least = Rewritten(model).through(self.framework.rewrites, as_shipped=as_shipped)
         yield least
         for opset in self.description().get("opsets", ()):
             draft = Draft(least.model)
@@ -96,8 +96,8 @@ class RewritingSession(Session):
             session.close()
 
     def _import(self, feeds: Mapping[str, Data], values: list[Data]) -> Trace:
-        refusals = []
-        for candidate in self._target.candidates(_with_shapes(self._model, feeds)):
+        refusals: list[Refused] = []
+        for candidate in self._target.candidates(_with_shapes(self._model, feeds), as_shipped=self._optimize):
             self.close()
             if not refusals:
                 self.rewritten = candidate
