@@ -14,7 +14,7 @@ from refinterp.checking.variants import AttrType, near_readings, with_attribute
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision, round_to, type_name
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
-from refinterp.model.values import Data, Tensor, outline, tensors_in, widen
+from refinterp.model.values import Data, Tensor, tensors_in, widen
 from refinterp.oracle.allowance import Edge
 from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.registry import schema_of
@@ -60,20 +60,29 @@ class _Search:
         self._got = {name: problem.trace[name] for name in names}
         self._nodes = self._case.model.nodes[-_MOST_NODES:][::-1]
         self._name = names[0]
+        mismatch = problem.judgement.worst.mismatch if problem.judgement else None
+        self._wrong_elements = mismatch.wrong if mismatch else 0
         got, expected = self._got[self._name], self._evaluate(self._case)
         self._pair: tuple[Tensor, Tensor] | None = None
         """The first wrong tensor and its right value, if they are numbers of one shape."""
-        if expected is not None and outline(got) == outline(expected) and got.dtype.kind not in "OUSb":
+        is_well_formed = problem.judgement is not None and not problem.judgement.worst.malformed
+        if is_well_formed and expected is not None and got.dtype.kind not in "OUSb":
             self._pair = widen(got), expected
 
     def claims(self) -> Iterator[Claim]:
-        yield "output all zeros", lambda: self._all_are(lambda x: x == 0)
-        yield "output all NaN", lambda: self._all_are(lambda x: x != x)
+        constant: list[Claim] = [
+            ("output all zeros", lambda: self._all_are(lambda x: x == 0)),
+            ("output all NaN", lambda: self._all_are(lambda x: x != x)),
+        ]
+        # Many readings give zeros, and say less than that. But indices are all zero easily, so for them it comes last.
+        is_float_result = self._pair is not None and is_float(self._pair[0].dtype)
+        yield from constant if is_float_result else ()
         for node in self._nodes:
             for text, variant in near_readings(self._case, node):
                 yield f"behaves as if {text}", partial(self._reproduces, variant)
         if self._pair is not None:
             yield from self._arithmetic(*self._pair)
+        yield from () if is_float_result else constant
 
     def last_resorts(self) -> Iterator[Claim]:
         """Those that take work even to state, or that say less."""
@@ -121,10 +130,10 @@ class _Search:
                 yield f"behaves as if its result saturated at {limit:g}", partial(self._passes_as, restored)
 
     def _fitted_attributes(self, node: Node, got: Tensor, expected: Tensor) -> Iterator[Claim]:
-        """Solve for each float attribute at the worst element, by the secant method."""
+        """Solve for each float attribute at the worst element, by the secant method. Others must bear it out."""
         schema = schema_of(node.domain, node.op_type, self._case.model.opsets[node.domain])
         at = int(np.argmax(np.nan_to_num(np.abs(got - expected), posinf=0)))
-        for name, attribute in schema.attributes.items() if schema and got.size > 2 else ():
+        for name, attribute in schema.attributes.items() if schema and self._wrong_elements > 2 else ():
             if attribute.type != AttrType.FLOAT:
                 continue
             start = self._problem.oracle.linker.bind(node).attributes.get(name) or 0.01

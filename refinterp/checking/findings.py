@@ -76,7 +76,7 @@ def group_by_cause(problems: Sequence[Problem], explain: bool) -> list[tuple[lis
 
 
 def _without_particulars(message: str) -> str:
-    return re.sub(r"'[^']*'|\"[^\"]*\"|\S*[\d/]\S*", "", message)[:80]
+    return " ".join(re.sub(r"'[^']*'|\"[^\"]*\"|\[.*?\]|\S*[\d/]\S*", "", message).split())[:80]
 
 
 def _finding(problem: Problem) -> Finding:

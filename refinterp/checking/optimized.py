@@ -53,7 +53,7 @@ class OptimizedRuns:
         while self.nodes and len(self.failures) < _MOST_FAILURES:
             progress.working(f"running {self._runner.target.name} as shipped")
             try:
-                return self._run(self.nodes, cuts, 1 + self._repeat)
+                return self._run(self.nodes, cuts, 1 if cuts and not self.moved else 1 + self._repeat)
             except TargetFailure as failure:
                 if not self._exposed.whole and any(p.kind == "wrong" for p in self._exposed.problems.values()):
                     break  # a wrong shape or type is enough to stop the whole graph

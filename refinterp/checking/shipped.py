@@ -119,8 +119,19 @@ class Shipped:
 
     def _screen(self, traces: list[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
         producers = self._runner.model.producers
-        outputs = [name for name in self._runs.outputs(nodes, cuts) if producers[name] not in self._settled]
-        return [(trace, screen(self._oracle, trace, outputs)) for trace in traces]
+        outputs = {name for name in self._runs.outputs(nodes, cuts) if producers[name] not in self._settled}
+        return [(trace, screen(self._oracle, trace, outputs & self._new_in(trace, nodes))) for trace in traces]
+
+    def _new_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:
+        """The tensors that step 1 has not judged already, with the same value from the same inputs."""
+        new, different = set[str](), set[str]()
+        for node in nodes:
+            is_new = node in self._exposed.excused or not different.isdisjoint(node.reads)
+            for name in node.writes:
+                differs = not same([name], trace, self._exposed.values) if name in trace else is_new
+                different.update([name] * differs)
+                new.update([name] * (differs or is_new))
+        return new
 
     def _settle(self, screened: Screened) -> Iterator[Lead]:
         for trace, judgements in screened:

@@ -150,11 +150,11 @@ def _other_tensors(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
     if not (is_float(tensor.dtype) or is_integer(tensor.dtype)):
         return
     yield "were 1", np.ones_like(tensor)
+    if np.any(tensor < 0) and (is_integer(tensor.dtype) or np.any(tensor > 0)):
+        yield "had its negative values clipped to 0", np.maximum(tensor, 0)
     yield "were 0", np.zeros_like(tensor)
     if is_float(tensor.dtype) and tensor.size == 1:
         yield "were -inf", np.full_like(tensor, -np.inf)
-    if np.any(tensor < 0):
-        yield "had its negative values clipped to 0", np.maximum(tensor, 0)
     if tensor.ndim > 1 and tensor.shape[-1] == tensor.shape[-2] > 1:
         yield "were transposed", tensor.swapaxes(-1, -2)
         yield "were flipped", tensor[..., ::-1, ::-1]
