@@ -36,7 +36,7 @@ def assert_conforms(
 ) -> Report:
     """Raise AssertionError, with the terminal report as its message, unless everything is judged and right.
 
-    The arguments are those of `refinterp.check`. A folder with stored data is verified, unless inputs are given.
+    The arguments are those of `refinterp.check`. A folder with stored data is verified, unless inputs are chosen.
     `outputs` are judged in place of a target: by name, with any intermediates, or in order, or one array.
     `allow_incomplete` tolerates nodes that could not be run or judged, but not a target that never started.
     """
@@ -45,10 +45,8 @@ def assert_conforms(
         if targets:
             raise BadInput("give either targets to run or outputs to judge, not both")
         report = _check_outputs(model_or_path, inputs, outputs, Settings.of(**keywords))
-    elif inputs is None and isinstance(model_or_path, str | os.PathLike) and _has_stored_data(Path(model_or_path)):
-        report = verify_folder(
-            Path(model_or_path), [targets] if isinstance(targets, str) else targets, Settings.of(**keywords)
-        )
+    elif inputs is None and not keywords.get("shapes") and (folder := _folder_with_data(model_or_path)):
+        report = verify_folder(folder, [targets] if isinstance(targets, str) else targets, Settings.of(**keywords))
     else:
         report = check(model_or_path, targets, inputs, **keywords)
     tolerated = allow_incomplete and report.verdict == "incomplete" and not any(r.error for r in report.results)
@@ -57,8 +55,10 @@ def assert_conforms(
     return report
 
 
-def _has_stored_data(path: Path) -> bool:
-    return family_of(path) is None and any(path.glob("test_data_*"))
+def _folder_with_data(source: ModelSource) -> Path | None:
+    if isinstance(source, str | os.PathLike) and family_of(source) is None and any(Path(source).glob("test_data_*")):
+        return Path(source)
+    return None
 
 
 def _check_outputs(source: ModelSource, inputs: FeedSource, outputs: Given, settings: Settings) -> Report:

@@ -50,7 +50,7 @@ def _require_free(folder: Path, final: Path, sources: Collection[Path], force: b
         return
     for source in sources:
         if any(Path(os.path.realpath(path)).is_relative_to(final) for path in (source, source.parent)):
-            raise BadInput(f"{folder} holds {source}, which this command reads; name a new folder")
+            raise BadInput(f"replacing {folder} would lose {source}, which this command reads; name a new folder")
     if (manifest := read_manifest(folder)) is None:
         raise BadInput(f"{folder} is not empty and not a golden folder, so even --force leaves it; name a new folder")
     if not force:
