@@ -112,7 +112,7 @@ def test_unpooling_may_count_in_the_given_shape():
         ("Conv", [RAMP, row(1, 1)], {"strides": [0]}, "strides"),
         ("Conv", [RAMP, row(1, 1)], {"kernel_shape": [3]}, "kernel_shape"),
         ("Conv", [RAMP, row(1, 1)], {"auto_pad": "SAME"}, "auto_pad"),
-        ("Conv", [RAMP, row(1, 1)], {"auto_pad": "VALID", "pads": [1, 1]}, "together"),
+        ("Conv", [RAMP, row(1, 1)], {"auto_pad": "SAME"}, "auto_pad"),
         ("ConvTranspose", [RAMP, row(1, 1)], {"group": 2}, "group"),
         ("AveragePool", [RAMP], {"kernel_shape": [9]}, "doesn't fit"),
         ("MaxUnpool", [row(1), [[[-1]]]], {"kernel_shape": [2]}, "negative"),

@@ -107,9 +107,9 @@ def test_index_out_of_range_is_an_error(op_type, index):
         evaluate(op_type, normal(3), indices, *updates)
 
 
-def test_reduction_from_a_later_version_is_an_error():
-    with pytest.raises(InvalidNode, match="'max' is not defined at version 16"):
-        evaluate("ScatterElements", normal(3), [0], normal(1), reduction="max", opset=16)
+def test_an_unknown_reduction_is_an_error():
+    with pytest.raises(InvalidNode, match="'median' is not defined"):
+        evaluate("ScatterElements", normal(3), [0], normal(1), reduction="median")
 
 
 def test_only_the_element_written_twice_is_open():

@@ -124,6 +124,8 @@ def conv_transpose(
     spans, extra = windows.extents(kernel, dilations), windows.per_axis("output_padding", output_padding, rank, 0)
     full = [s * (n - 1) + span + more for s, n, span, more in zip(strides, space, spans, extra, strict=True)]
     before, after = windows.explicit_pads(auto_pad, pads, rank)
+    if output_shape and len(output_shape) == x.ndim:  # early exporters list the batch and the channels too
+        output_shape = output_shape[2:]
     if output_shape or auto_pad in windows.SAME:
         scaled = [n * s for n, s in zip(space, strides, strict=True)]
         output = windows.per_axis("output_shape", output_shape or scaled, rank, 0)

@@ -11,6 +11,7 @@ from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowance import exact
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.registry import operator
 
 CROP_LAST = Reading(
@@ -85,8 +86,8 @@ def _sources(size: int, before: int, after: int, mode: str, ctx: Context) -> Ten
 def _pad(x: Tensor, widths: Widths, mode: str, value: Any, ctx: Context) -> Tensor:
     if mode == "constant":
         return _pad_with_constant(x, widths, value)
-    if mode not in ("reflect", "edge") and (mode != "wrap" or ctx.version < 19):
-        raise ValueError(f"Pad-{ctx.version} has no mode {mode!r}")
+    if mode not in ("reflect", "edge", "wrap"):
+        raise ValueError(f"there is no mode {mode!r}")
     if 0 in (shape := _padded_shape(x, widths)):
         return np.empty(shape, x.dtype)
     for axis in sorted(range(x.ndim), key=lambda axis: sum(widths[axis])):  # crops first, to stay within the limit
@@ -111,7 +112,7 @@ def pad_by_attributes(x: Tensor, *, ctx: Context, mode: str, pads: list[int], va
 def pad(
     x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, ctx: Context, mode: str
 ) -> Tensor:
-    widths = _widths(x, None if axes is None else axes.tolist(), pads.tolist())
+    widths = _widths(x, None if axes is None else integers(axes), integers(pads))
     return _pad(x, widths, mode, None if value is None or not value.size else value.reshape(()), ctx)
 
 

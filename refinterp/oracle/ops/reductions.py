@@ -22,7 +22,8 @@ Reducer: TypeAlias = Callable[[Tensor, Axes], Tensor]
 
 def _axes(x: Tensor, axes: Tensor | Sequence[int] | None = None, noop_with_empty_axes: int = 0) -> Axes:
     listed = [] if axes is None else [int(axis) for axis in np.ravel(axes)]
-    if not listed and not noop_with_empty_axes:
+    of_scalar = x.ndim == 0 and listed in ([0], [-1])  # PyTorch lets a scalar have these axes, and exports them
+    if of_scalar or not (listed or noop_with_empty_axes):
         return tuple(range(x.ndim))
     return tuple({np.lib.array_utils.normalize_axis_index(axis, x.ndim) for axis in listed})
 

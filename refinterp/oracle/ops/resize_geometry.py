@@ -96,7 +96,7 @@ def line_of(axis: Axis, mode: str, ctx: Context) -> Line:
             return Line(Fraction(0), shift=(axis.start + span / 2) * last if mode != "align_corners" else Fraction(0))
         fractional = width.denominator != 1 and span == 1 and ctx.takes(FRACTIONAL_CORNER)
         return Line(span * last / ((width if fractional else axis.length) - 1), shift=axis.start * last)
-    if mode == "half_pixel_symmetric" and ctx.version >= 19:
+    if mode == "half_pixel_symmetric":
         centre, is_exact = axis.size * _HALF, width == axis.length and _fits_float32(axis.scale)
         return Line(1 / axis.scale, _HALF, centre * (1 - axis.length / width) - _HALF, centre * (not is_exact))
     ratio = Fraction(axis.size, axis.length) if width != axis.length and ctx.takes(WHOLE_SCALE) else 1 / axis.scale
@@ -104,11 +104,11 @@ def line_of(axis: Axis, mode: str, ctx: Context) -> Line:
         return Line(Fraction(0))
     if mode in ("half_pixel", "pytorch_half_pixel"):
         return Line(ratio, _HALF, -_HALF)
-    if mode == "tf_half_pixel_for_nn" and ctx.version == 11:
+    if mode == "tf_half_pixel_for_nn":
         return Line(ratio, _HALF)
     if mode == "asymmetric":
         return Line(ratio)
-    raise ValueError(f"Resize-{ctx.version} has no coordinate_transformation_mode {mode!r}")
+    raise ValueError(f"there is no coordinate_transformation_mode {mode!r}")
 
 
 def _scaled_axis(size: int, start: Fraction, end: Fraction, scale: float, ctx: Context) -> Axis:

@@ -9,7 +9,6 @@ from refinterp.model.dtypes import is_float
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact, sum_bound
-from refinterp.oracle.context import Context
 from refinterp.oracle.kernels.interface import Reduction
 from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.gather import element_coordinates
@@ -17,7 +16,6 @@ from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import Stored, operator
 
 _REDUCTIONS: dict[str, Reduction] = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
-_SINCE = {"none": 1, "add": 1, "mul": 1, "max": 18, "min": 18, "mean": 29}
 
 
 def _scatter_bound(step: Step) -> Bounds:
@@ -53,10 +51,10 @@ def _combine(groups: Tensor, reduction: str) -> Tensor:
     return groups.astype(object).sum(axis=1) // groups.shape[1]  # Python's integers can't overflow
 
 
-def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, reduction: str, version: int) -> Tensor:
+def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
     """`coordinates` address the leading axes of `data`, and broadcast to the leading axes of `updates`."""
-    if version < _SINCE.get(reduction, math.inf):
-        raise ValueError(f"reduction {reduction!r} is not defined at version {version}")
+    if reduction not in ("none", "mean", *_REDUCTIONS):
+        raise ValueError(f"reduction {reduction!r} is not defined")
     data, updates = in_one_type([data, updates] if reduction == "none" else widen([data, updates]))
     leading, trailing = data.shape[: len(coordinates)], data.shape[len(coordinates) :]
     rows = data.copy().reshape(math.prod(leading), *trailing)
@@ -77,19 +75,17 @@ def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, red
 
 @operator("Scatter", versions=(9, 11), allowance=_scattered)
 @operator("ScatterElements", versions=(11, 13, 16, 18, 29), allowance=_scattered)
-def scatter_elements(
-    data: Stored, indices: Tensor, updates: Stored, *, axis: int, reduction: str = "none", ctx: Context
-) -> Tensor:
+def scatter_elements(data: Stored, indices: Tensor, updates: Stored, *, axis: int, reduction: str = "none") -> Tensor:
     if updates.shape != indices.shape:
         raise ValueError(f"updates {list(updates.shape)} and indices {list(indices.shape)} differ in shape")
-    return _scatter(data, element_coordinates(data, indices, axis), updates, reduction, ctx.version)
+    return _scatter(data, element_coordinates(data, indices, axis), updates, reduction)
 
 
 @operator("ScatterND", versions=(11, 13, 16, 18, 29), allowance=_scattered)
-def scatter_nd(data: Stored, indices: Tensor, updates: Stored, *, reduction: str = "none", ctx: Context) -> Tensor:
+def scatter_nd(data: Stored, indices: Tensor, updates: Stored, *, reduction: str = "none") -> Tensor:
     if updates.shape != indices.shape[:-1] + data.shape[indices.shape[-1] :]:
         raise ValueError(f"updates {list(updates.shape)} don't fit indices {list(indices.shape)} and the data")
-    return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction, ctx.version)
+    return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
 
 
 @operator("TensorScatter", versions=(24,), allowance=exact)

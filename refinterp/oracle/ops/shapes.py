@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
@@ -52,7 +53,7 @@ EMPTY_SQUEEZE = Reading(
 def squeeze(x: Stored, axes: Integers | None = None, *, ctx: Context) -> Tensor:
     if axes is None or (not integers(axes) and 1 in x.shape and ctx.takes(EMPTY_SQUEEZE)):
         return x.squeeze()
-    return x.squeeze(tuple(integers(axes)))
+    return x.squeeze(tuple({normalize_axis_index(axis, x.ndim) for axis in integers(axes)}))
 
 
 @operator("Unsqueeze", versions=(1, 11, 13, 21, 23, 24, 25), allowance=exact)
@@ -69,8 +70,8 @@ def transpose(x: Stored, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @operator("Expand", versions=(8, 13), allowance=exact)
 def expand(x: Stored, shape: Tensor) -> Tensor:
-    require_size(shape)
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
+    require_size(dims := integers(shape))
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(dims)))
 
 
 @operator("Tile", versions=(1,), allowance=exact)

@@ -26,8 +26,9 @@ def in_one_type(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @operator("Concat", versions=(1, 4, 11, 13), allowance=exact)
 def concat(*parts: Stored, axis: int = 1) -> Tensor:
+    """A part of length 0 need not fit the others: exporters give an empty cache any batch size."""
     require_size([sum(part.size for part in parts)])
-    return np.concatenate(in_one_type(parts), axis)
+    return np.concatenate(in_one_type([part for part in parts if part.shape[axis]] or parts), axis)
 
 
 def split_into(x: Tensor, lengths: Sequence[int], axis: int) -> list[Tensor]:

@@ -33,11 +33,10 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
 
 
 def explicit_pads(auto_pad: str, pads: Sequence[int] | None, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Some exporters give `pads` beside `auto_pad`, which then overrides them."""
     if auto_pad not in ("", "NOTSET", "VALID", *SAME):
         raise ValueError(f"auto_pad can't be {auto_pad!r}")
-    both = per_axis("pads", pads, 2 * rank, 0)
-    if any(both) and auto_pad not in ("", "NOTSET"):
-        raise ValueError(f"pads can't be used together with auto_pad={auto_pad}")
+    both = per_axis("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
     return both[:rank], both[rank:]
 
 
