@@ -27,6 +27,8 @@ def amplifier_cuts(
     for node in nodes:
         rule = judgements[node].rule
         cuts.update(inexact.intersection(_amplified(model, node, rule.edge, values)))
+        if rule.objection is not None:  # it has many right results, so it can only be judged by itself
+            cuts.update(node.reads, node.writes)
         inexact -= cuts
         if node.op_type in _REQUANTISERS:
             cuts.update(node.writes)  # exposing the input would undo the very fusions that need judging
