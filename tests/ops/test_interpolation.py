@@ -55,6 +55,16 @@ def test_old_resizes_are_asymmetric():
     assert_allclose(evaluate("Resize", x, floats(1, 1, 1, 2), mode="linear", opset=10), expected)
 
 
+def test_an_old_resize_with_half_pixel_centres_is_wrong():
+    upsample = OneNode("Upsample", floats(0, 2), floats(2), mode="linear", opset=9)
+    assert [upsample.verdict(y) for y in (floats(0, 1, 2, 2), floats(0, 0.5, 1.5, 2))] == ["right", "wrong"]
+
+
+def test_an_old_resize_shrinks_like_onnxruntime():
+    inputs = normal(1, 1, 5, 5), floats(1, 1, 0.6, 1.5)
+    assert_allclose(evaluate("Resize", *inputs, opset=10), *OneNode("Resize", *inputs, opset=10).on_onnxruntime())
+
+
 def test_a_scaled_length_follows_float32():
     assert evaluate("Resize", ramp(10), None, floats(0.7)).shape == (7,)
 

@@ -19,17 +19,11 @@ from refinterp.oracle.ops.interpolation import RADIUS, UNPROBED, Probe
 from refinterp.oracle.ops.resize_geometry import Axis, line_of, output_axes
 from refinterp.oracle.registry import operator
 
-LEGACY_CENTRES = Reading(
-    "Resize-10, Upsample",
-    "Which input coordinate does an output element have? The text doesn't say.",
-    default="`asymmetric`, with `floor` for the nearest element",
-    alternative="`half_pixel`, with `round_prefer_ceil`",
-)
 LEGACY_SHRINKING = Reading(
     "Resize-10",
     "Which element is the nearest along an axis that shrinks? The text doesn't say.",
-    default="`floor`",
-    alternative="`ceil`",
+    default="`ceil`, as in onnxruntime",
+    alternative="`floor`, as along an axis that grows",
 )
 
 _NEAREST: dict[str, Callable[[Tensor], Tensor]] = {
@@ -150,13 +144,12 @@ def resize(
 
 @operator("Resize", versions=(10,), allowance=_rule)
 def resize_by_scales(x: Tensor, scales: Tensor, *, ctx: Context, mode: str, probe: Probe = UNPROBED) -> Tensor:
+    """The text gives no coordinates. Exporters rely on those that opset 11 calls `asymmetric`."""
     if mode not in ("nearest", "linear"):
         raise ValueError(f"mode must be 'nearest' or 'linear', not {mode!r}")
     axes = dict(enumerate(output_axes(x.shape, None, scales, None, "stretch", ctx)))
-    if (mode == "linear" or (scales % 1).any()) and ctx.takes(LEGACY_CENTRES):
-        return _resample(x, axes, "half_pixel", _Filter(mode, "round_prefer_ceil"), ctx, probe)
     shrinking = {index: axis for index, axis in axes.items() if axis.scale < 1}
-    if mode == "nearest" and shrinking and ctx.takes(LEGACY_SHRINKING):
+    if mode == "nearest" and shrinking and not ctx.takes(LEGACY_SHRINKING):
         x = _resample(x, shrinking, "asymmetric", _Filter(mode, "ceil"), ctx, probe)
         axes = {index: axis for index, axis in axes.items() if index not in shrinking}
     return _resample(x, axes, "asymmetric", _Filter(mode, "floor"), ctx, probe)
