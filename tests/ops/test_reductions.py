@@ -134,3 +134,18 @@ def test_det():
     x = doubles(2, 3, 7, 7)
     assert_allclose(evaluate("Det", x), np.linalg.det(x), 1e-11)
     assert_array_equal(evaluate("Det", np.float32([[[0, 1], [1, 0]], [[0, 1], [0, 2]], [[1, 2], [2, 4]]])), [-1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("op_type", "x", "got", "verdict"),
+    [
+        ("ReduceProd", [[2, 3, 1], [1e25, 1e25, 1e-25]], [6, np.inf], "right"),
+        ("ReduceProd", [[2, 3, 1], [1e-25, 1e-25, 1e25]], [6, 0], "right"),
+        ("ReduceProd", [[2, 3, 1], [1e25, 1e-25, 1e25]], [6, np.inf], "wrong"),
+        ("ReduceL2", [[3, 4], [3e25, 4e25]], [5, np.inf], "right"),
+        ("ReduceL2", [[3, 4], [3e25, 4e25]], [5, 4e25], "wrong"),
+        ("ReduceL2", [[3, 4], [3e18, 4e18]], [5, np.inf], "wrong"),
+    ],
+)
+def test_a_value_on_the_way_may_leave_the_range(op_type, x, got, verdict):
+    assert OneNode(op_type, np.float32(x), [1], keepdims=0).verdict(np.float32(got)) == verdict

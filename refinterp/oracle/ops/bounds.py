@@ -1,7 +1,7 @@
 """Allowances that several families of mathematical operators share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,14 +16,19 @@ def open_where(unspecified: Tensor) -> Bound:
     return Bound(np.where(unspecified, np.inf, 0.0)) if unspecified.any() else Bound()
 
 
-def reduction_bound(x: Tensor, axes: tuple[int, ...], step: Step, *, mean: bool) -> Bound:
+def as_rows(x: Tensor, axes: Sequence[int], shape: tuple[int, ...]) -> Tensor:
+    """What a reduction over `axes` combines into each element of a result of `shape`, along one last axis."""
+    return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*shape, math.prod(x.shape[axis] for axis in axes))
+
+
+def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -> Bound:
     """The sum rule for a sum or a mean over `axes`, with the drift taken from the partial sums.
 
     A run of equal terms, such as a flat part of an image, rounds the same way each time. Runs of both signs can cancel
     in the result while their errors don't. For terms of one sign, twice the mean partial sum is the result itself.
     """
-    count = math.prod(x.shape[axis] for axis in axes)
-    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*step.result.shape, count)
+    rows = as_rows(x, axes, step.result.shape)
+    count = rows.shape[-1]
     magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False)
     partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1))
     divisor = count if mean else 1

@@ -11,7 +11,7 @@ from refinterp.model.dtypes import FLOAT64, integer_range, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum_of_terms
-from refinterp.oracle.ops.bounds import polynomial_unit, reduction_bound, selection, working_precision
+from refinterp.oracle.ops.bounds import as_rows, polynomial_unit, reduction_bound, selection, working_precision
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
 
@@ -47,16 +47,19 @@ def _count(step: Step) -> int:
     return int(step.inputs[0].size // max(step.outputs[0].size, 1))
 
 
+def _axes_of(step: Step) -> list[int]:
+    axes = step.attributes.get("axes", step.input(1))
+    return sorted(_axes(step.inputs[0], axes, step.attributes.get("noop_with_empty_axes", 0)))
+
+
 def _signed_terms(step: Step, *, mean: bool) -> Bounds:
-    x, axes = step.input(0), step.attributes.get("axes", step.input(1))
-    if mean and x.size == 0:
+    if mean and step.inputs[0].size == 0:
         return Bound(np.inf)  # the spec calls the mean of nothing undefined
-    over = tuple(sorted(_axes(x, axes, step.attributes.get("noop_with_empty_axes", 0))))
-    return reduction_bound(x, over, step, mean=mean) if is_float(x.dtype) else ()
+    return reduction_bound(step.input(0), _axes_of(step), step, mean=mean)
 
 
 _relative = sum_of_terms(_count, lambda step: np.abs(step.result))
-"""Nothing cancels among terms of one sign, nor among factors."""
+"""Nothing cancels among terms of one sign."""
 
 
 @_reduction("ReduceSum", (1, 11, 13), Rule("sum", partial(_signed_terms, mean=False)))
@@ -73,7 +76,17 @@ def reduce_mean(x: Tensor, axes: Axes) -> Tensor:
     return np.array([abs(n) // max(count, 1) * (-1 if n < 0 else 1) for n in total.flat], x.dtype).reshape(total.shape)
 
 
-@_reduction("ReduceProd", (1, 11, 13, 18), _relative)
+def _product_bound(step: Step) -> Bounds:
+    """The sum rule. A result in range is open if a partial product is not, since the order of the factors is free."""
+    size, wide = np.abs(step.result), working_precision(step)
+    partials = k.accumulate("prod", np.abs(as_rows(step.input(0), _axes_of(step), size.shape)), -1)
+    overflows = (partials > wide.largest).any(-1) & (size <= wide.largest)
+    underflows = (partials < wide.smallest_normal).any(-1) & (size >= wide.smallest_normal)
+    bound = sum_bound(size, size, _count(step), step.dtype)
+    return Bound(np.where(overflows | underflows, np.inf, bound.limit), bound.share)
+
+
+@_reduction("ReduceProd", (1, 11, 13, 18), Rule("sum", _product_bound))
 def reduce_prod(x: Tensor, axes: Axes) -> Tensor:
     return k.reduce("prod", x, axes)
 
@@ -89,10 +102,11 @@ def reduce_sum_square(x: Tensor, axes: Axes) -> Tensor:
 
 
 def _norm_bound(step: Step) -> Bounds:
-    """The sum rule, and room for squares that underflow."""
-    bound = sum_bound(step.result, step.result, _count(step), step.dtype)
-    lost = _count(step) * working_precision(step).smallest_normal
-    return Bound(bound.limit + math.sqrt(lost), bound.share)
+    """The sum rule, and room for squares that underflow. Where their sum overflows, infinity passes."""
+    y, wide = step.result, working_precision(step)
+    bound, lost = sum_bound(y, y, _count(step), step.dtype), _count(step) * wide.smallest_normal
+    huge = y + bound.limit > math.sqrt(wide.largest)
+    return Bound(bound.limit + math.sqrt(lost), bound.share, np.where(huge, np.inf, y) if huge.any() else None)
 
 
 @_reduction("ReduceL2", (1, 11, 13, 18), Rule("sum", _norm_bound))
