@@ -16,7 +16,8 @@ REGISTERED = {
     if domain in STANDARD_DOMAINS
 }
 EXPERIMENTAL = {
-    "Affine", "ConstantFill", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh",
+    "Affine", "ConstantFill", "Crop", "DynamicSlice", "ImageScaler", "MeanVarianceNormalization", "ParametricSoftplus",
+    "Scale", "ScaledTanh", "ThresholdedRelu",
 }  # fmt: skip
 VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
 

@@ -1,6 +1,7 @@
 """Operators that ONNX 1.4 and older had as experiments. Their schemas are gone, but model-zoo files still use them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -8,7 +9,8 @@ import onnx
 from refinterp.model.dtypes import from_onnx
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import basic_arithmetic, by_sensitivity, exact
+from refinterp.oracle.allowance import basic_arithmetic, by_sensitivity, discrete, exact
+from refinterp.oracle.ops.activations import softplus, thresholded_relu
 from refinterp.oracle.ops.bounds import approximated
 from refinterp.oracle.ops.constants import constant_of_shape
 from refinterp.oracle.ops.shapes import integers
@@ -18,6 +20,7 @@ from refinterp.oracle.registry import Stored, operator
 _saturating = approximated(lambda step: 4 * abs(step.attributes["alpha"]))
 
 operator("DynamicSlice", versions=(1,), allowance=exact)(slice_)
+operator("ThresholdedRelu", versions=(1,), allowance=discrete)(partial(thresholded_relu, alpha=1.0))
 
 
 @operator("Scale", versions=(1,), allowance=basic_arithmetic)
@@ -44,9 +47,13 @@ def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 @operator("ParametricSoftplus", versions=(1,), allowance=_saturating)
 def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
-    """alpha * ln(exp(beta * x) + 1), in a form that can't overflow."""
-    scaled = k.mul(beta, x)
-    return k.mul(alpha, k.add(np.maximum(scaled, 0.0), k.log1p(k.exp(-np.abs(scaled)))))
+    return k.mul(alpha, softplus(k.mul(beta, x)))
+
+
+@operator("MeanVarianceNormalization", versions=(1,), allowance=by_sensitivity)
+def normalize_each_image(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    z, mean, _ = k.standardize(x, range(1 if across_channels else 2, x.ndim), 0.0)
+    return z if normalize_variance else k.sub(x, mean)
 
 
 @operator("Crop", versions=(1,), allowance=exact)
