@@ -15,11 +15,15 @@ EXCLUDED = {
     "test_logsoftmax_small_log_probability_float64_axis_.*_expanded(_ver18)?": (
         "the stored output is LogSoftmax's, but the expanded graph takes Log(1 + 8e-18), and that sum is 1 in float64"
     ),
-    "test_dynamicquantizelinear_expanded": "the stored output breaks an exact tie by float32's rounding of the scale",
     "test_gradient_of_add(_and_mul)?": "Gradient is refused",
 }
-# These stored outputs were computed in float32, and hold 1.9e-7 where the exact transform is 0.
-TOLERANCES = {"test_dft_inverse": {"atol": 1e-6}, "test_dft_inverse_opset19": {"atol": 1e-6}}
+OPTIONS = {
+    # These stored outputs were computed in float32, and hold 1.9e-7 where the exact transform is 0.
+    "test_dft_inverse": {"atol": 1e-6},
+    "test_dft_inverse_opset19": {"atol": 1e-6},
+    # This one breaks an exact tie by float32's rounding of the scale and of the quotient.
+    "test_dynamicquantizelinear_expanded": {"precision": "declared"},
+}
 
 
 class Suite(onnx.backend.test.BackendTest):
@@ -36,7 +40,7 @@ class Suite(onnx.backend.test.BackendTest):
 def _generate():
     """The test functions by name. Real models are left out, since running them writes to the home folder."""
     with warnings.catch_warnings(action="ignore"):  # ONNX's generators overflow on purpose
-        classes = Suite(backend, test_kwargs=TOLERANCES).test_cases
+        classes = Suite(backend, test_kwargs=OPTIONS).test_cases
     return [
         {name.removesuffix("_cpu"): run for name, run in vars(classes[kind]).items() if name.endswith("_cpu")}
         for kind in ("OnnxBackendNodeModelTest", "OnnxBackendSimpleModelTest")

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto as T
 
+import refinterp
 from refinterp.errors import InvalidNode
 from tests.models import evaluate, normal, single_node
 from tests.ops.one_node import OneNode
@@ -23,6 +24,13 @@ def test_an_exact_tie_goes_to_even_before_the_zero_point_is_added():
     node = OneNode("QuantizeLinear", f32([1, 3, 5, -1, 1000, -np.inf]), f32(2), u8(1))
     assert node.verdict(u8([1, 3, 3, 1, 255, 0])) == "right"
     assert node.verdict(u8([2, 2, 4, 0, 255, 0])) == "wrong"
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("float64", 3), ("declared", 4)])
+def test_the_quotient_is_rounded_only_with_declared_types(precision, expected):
+    """The quotient is 3.4999999, whose nearest float32 is 3.5."""
+    model, feeds = single_node("QuantizeLinear", f32(0.35), f32(0.1))
+    assert refinterp.Interpreter(model, precision=precision).run(feeds)["y0"] == expected
 
 
 def test_only_a_near_tie_may_go_either_way():
@@ -77,6 +85,11 @@ def test_zero_points_per_row_and_per_column():
 def test_an_exact_tie_in_requantisation_follows_the_spec():
     node = OneNode("QLinearMatMul", u8([[1], [3]]), f32(0.5), u8(0), u8([[1]]), f32(1), u8(0), f32(1), u8(1))
     assert (node.verdict(u8([[1], [3]])), node.verdict(u8([[2], [3]]))) == ("right", "wrong")
+
+
+def test_qlinear_conv_has_no_rule_for_ties():
+    node = OneNode("QLinearConv", u8([[[1, 2]]]), f32(0.5), u8(0), u8([[[1]]]), f32(1), u8(0), f32(1), u8(1))
+    assert [node.verdict(u8([[y]])) for y in ([1, 2], [2, 2], [1, 3])] == ["right", "right", "wrong"]
 
 
 IMAGE, FILTERS, SCALES = codes(1, 4, 30, 30), codes(6, 2, 3, 3), f32([1, 2, 3, 4, 5, 6]) / 100

@@ -9,6 +9,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.context import Context
 from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.cast import E8M0, bit_width, element_type, to_float
 from refinterp.oracle.registry import Stored, operator
@@ -88,13 +89,21 @@ def _quotient_bound(grid: Grid, x: Tensor, scale: Tensor, division: np.dtype, re
     return grid.between(low, high, result)
 
 
+def _division_type(named: int, scale_type: np.dtype | None) -> np.dtype:
+    """That of the attribute `precision`, else of the scale."""
+    dtype = element_type(named) if named else scale_type
+    return FLOAT32 if dtype is None or dtype == E8M0 or not is_float(dtype) else dtype
+
+
+def _divide_in(dtype: np.dtype, x: Tensor, scale: Tensor) -> Tensor:
+    return widen(round_to(k.div(widen(round_to(x, dtype)), widen(round_to(scale, dtype))), dtype))
+
+
 def _quantize_bound(step: Step) -> Bounds:
     x, attributes = real(step.inputs[0]), step.attributes
     layout = attributes.get("axis", 1), attributes.get("block_size", 0)
     scale, zero = (spread(real(step.input(index)), x, *layout) for index in (1, 2))
-    division = element_type(attributes["precision"]) if attributes.get("precision") else step.input_types[1]
-    if division is None or division == E8M0 or not is_float(division):
-        division = FLOAT32
+    division = _division_type(attributes.get("precision", 0), step.input_types[1])
     grid = Grid(step.output_types[0], zero, bool(attributes.get("saturate", 1)))
     return _quotient_bound(grid, x, scale, division, step.result)
 
@@ -112,13 +121,17 @@ def quantize_linear(
     output_dtype: int = 0,
     saturate: int = 1,
     precision: int = 0,
+    ctx: Context,
 ) -> Tensor:
-    """The `precision` of the division sizes the allowance; the oracle divides in float64."""
+    """The `precision` of the division sizes the allowance. The oracle rounds to it only with declared types."""
     dtype = element_type(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
     if zero is not None and zero.dtype != dtype:
         raise ValueError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
     grid = Grid(dtype, spread(real(None if zero is None else zero.data), x, axis, block_size), bool(saturate))
-    return grid.nearest(k.div(x, spread(scale, x, axis, block_size)))
+    scale = spread(scale, x, axis, block_size)
+    if ctx.evaluation.precision == "declared":
+        return grid.nearest(_divide_in(_division_type(precision, ctx.input_types[1]), real(x), real(scale)))
+    return grid.nearest(k.div(x, scale))
 
 
 def _dequantize_bound(step: Step) -> Bounds:
