@@ -83,7 +83,7 @@ def _test_operator(spec: str, settings: Settings, number: int | None, operator: 
     target, cases = _target(spec, settings), cases_of(operator, settings.seed, number)
     target.notes.clear()
     if settings.repro is not None:
-        settings = replace(settings, repro=settings.repro / spec.replace(":", "-"))
+        settings = replace(settings, repro=settings.repro / spec.replace(":", "-") / operator)
     with progress.listening(progress.Listener()):
         failures = [failure for case in cases for failure in failures_of(case, target, settings)]
         findings, notes = findings_of(failures, target, settings)

@@ -11,7 +11,7 @@ from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate
 from refinterp.errors import BadInput
 
-_LEAST_CASES, _CASES_PER_CHOICE = 12, 8
+_LEAST_CASES, _CASES_PER_CHOICE, _MOST_CASES = 12, 8, 84
 
 
 def select(names: Collection[str]) -> list[str]:
@@ -27,16 +27,17 @@ def select(names: Collection[str]) -> list[str]:
 
 
 def cases_of(operator: str, seed: int, number: int | None) -> list[Case]:
-    """A generated case depends on its name alone, so it is the same in every run and on every target."""
+    """A generated case depends only on its operator and its name, so it is the same in every run and on every target."""
     indices = range(number or _default_number(operator)) if operator in GENERATORS else ()
-    names = [f"{operator}-{index}" + f"-seed{seed}" * bool(seed) for index in indices]
-    return node_tests.cases(operator)[:number] + [generate(operator, Random(name), name) for name in names]
+    labels = [str(index) + f"-seed{seed}" * bool(seed) for index in indices]
+    generated = [generate(operator, Random(f"{operator}-{label}"), f"case-{label}") for label in labels]
+    return node_tests.cases(operator)[:number] + generated
 
 
 def _default_number(operator: str) -> int:
-    """Each attribute and each optional input is a choice that an importer can get wrong."""
+    """Each attribute and each further input is a choice that an importer can get wrong."""
     if "+" in operator:
         return 2 * _LEAST_CASES
     schema = onnx.defs.get_schema(operator)
-    choices = len(schema.attributes) + len(schema.inputs) - schema.min_input
-    return _LEAST_CASES + _CASES_PER_CHOICE * choices
+    choices = len(schema.attributes) + len(schema.inputs) - 1
+    return min(_LEAST_CASES + _CASES_PER_CHOICE * choices, _MOST_CASES)

@@ -1,7 +1,7 @@
 """A conformance report as an operator-by-target matrix, and its sentences."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from refinterp.checking.results import Report, Result
@@ -12,6 +12,7 @@ from refinterp.text import count
 STATES = ("right", "wrong", "unsupported", "crashed", "unchecked")
 """What became of a case. Wrong as shipped and nondeterministic count as wrong."""
 URGENCY = ("wrong", "crashed", "not run", "unchecked", "unsupported", "right")
+_WIDESPREAD = 20
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,17 @@ class Cell:
         return [cause for cause in wording.causes(self.result) if cause.first.is_fault]
 
     @property
-    def gist(self) -> str:
-        """The cause of the most faults."""
+    def explanations(self) -> set[str]:
+        return {cause.first.explanation for cause in self.faults}
+
+    def gist(self, said: Collection[str] = ()) -> str:
+        """The cause of the most faults, other than the explanations that have been `said` already."""
         if not (faults := self.faults):
             return self.result.error.partition("\n")[0]
-        first = max(faults, key=lambda cause: len(cause.findings)).first
-        gist = first.explanation.removeprefix("behaves ") or (first.attributes if first.mismatch else first.message)
+        first = max(faults, key=lambda cause: (cause.first.explanation not in said, len(cause.findings))).first
+        gist = first.explanation.removeprefix("behaves ") or (
+            f"wrong values {first.attributes}" if first.mismatch else first.message
+        )
         return "as shipped, " * (first.kind == "optimizer" and "as shipped" not in gist) + gist
 
 
@@ -66,6 +72,11 @@ class Matrix:
         return Matrix(
             [max((wording.target_label(cell.result) for cell in column), key=len) for column in columns], rows
         )
+
+    def widespread(self, index: int) -> dict[str, int]:
+        """The explanations that hold for many of a target's operators, such as a lower precision, and for how many."""
+        held = Counter(text for cell in self.column(index) for text in cell.explanations if text.startswith("behaves"))
+        return {text: number for text, number in held.most_common() if number >= _WIDESPREAD}
 
     def column(self, index: int) -> list[Cell]:
         return [cells[index] for cells in self.rows.values()]

@@ -1,58 +1,62 @@
 """The conformance matrix on one screen: the operators with faults, and the names of as many others as fit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from refinterp.checking.results import Report
 from refinterp.report.matrix import URGENCY, Cell, Matrix, describe_cases, most_urgent
 from refinterp.report.terminal import Line, Page
 from refinterp.text import aligned, printable
 
-_NAME_WIDTH = 26
+_NAME_WIDTH = 24
 
 
 class MatrixPage(Page):
     def report(self, report: Report, height: int) -> list[Line]:
         matrix = Matrix.of(report)
-        lines = self.wrap(f"{report.verdict.upper()}  {matrix.headline}", report.verdict)
-        for index, target in enumerate(matrix.targets):
-            label = f"{target}, " * (len(matrix.targets) > 1)
-            lines += self.wrap(label + describe_cases(matrix.column(index)), indent=2, most=1)
-        for error in list(dict.fromkeys(result.error for result in report.results if result.error))[:2]:
-            lines += self.wrap(" ".join(error.split()), "incomplete", indent=2, most=3)
-        ordered = sorted(matrix.rows.items(), key=lambda row: _urgency(most_urgent(row[1])))
+        said = {text for index in range(len(matrix.targets)) for text in matrix.widespread(index)}
+        lines = self.head(report, matrix)
+        ordered = sorted(matrix.rows.items(), key=lambda row: min(_urgency(cell, said) for cell in row[1]))
         room = height - len(lines) - 2
         if len(ordered) <= room:
-            lines += self.rows(matrix.targets, dict(ordered))
+            lines += self.rows(matrix.targets, dict(ordered), said)
             return lines + self.details([r for r in report.results if not r.error], height - len(lines), many=True)
-        faulty = sum(bool(most_urgent(cells).faults) for _, cells in ordered)
-        for shown in range(min(faulty, max(room, 0)), -1, -1):
-            rest = self.others(dict(ordered[shown:]))
-            if shown + len(rest) <= room:
-                break
-        return lines + self.rows(matrix.targets, dict(ordered[:shown])) + rest
+        shown = sum(bool(most_urgent(cells).faults) for _, cells in ordered[: max(room, 0)])
+        while shown and shown + len(self.others(dict(ordered[shown:]))) > room:
+            shown -= 1
+        return lines + self.rows(matrix.targets, dict(ordered[:shown]), said) + self.others(dict(ordered[shown:]))
 
-    def rows(self, targets: list[str], rows: Mapping[str, list[Cell]]) -> list[Line]:
-        if not rows:
-            return []
+    def head(self, report: Report, matrix: Matrix) -> list[Line]:
+        lines = self.wrap(f"{report.verdict.upper()}  {matrix.headline}", report.verdict)
+        for index, target in enumerate(matrix.targets):
+            label = f"{target}: " * (len(matrix.targets) > 1)
+            lines += self.wrap(label + describe_cases(matrix.column(index)), indent=2, most=1)
+            for text, number in matrix.widespread(index).items():
+                lines += self.wrap(f"in {number} operators and chains it {text}", indent=4, most=1)
+        for error in list(dict.fromkeys(result.error for result in report.results if result.error))[:2]:
+            lines += self.wrap(" ".join(error.split()), "incomplete", indent=2, most=3)
+        return lines
+
+    def rows(self, targets: list[str], rows: Mapping[str, list[Cell]], said: Collection[str]) -> list[Line]:
         table = [["operator", *targets, ""]]
         for name, cells in rows.items():
-            gist = cells[0].gist if len(cells) == 1 else ""
+            gist = cells[0].gist(said) if len(cells) == 1 else ""
             table.append([printable(name, _NAME_WIDTH), *(cell.text for cell in cells), gist])
-        header, *texts = (printable(f"  {text}") for text in aligned(table))
-        clipped = [text if len(text) <= self.width else f"{text[: self.width - 3]}..." for text in (header, *texts)]
-        return [Line(), Line(clipped[0], "dim"), *map(Line, clipped[1:])]
+        header, *body = (line for text in aligned(table) for line in self.wrap(text, indent=2, most=1))
+        return [Line(), Line(header.text, "dim"), *body] if body else []
 
     def others(self, rows: Mapping[str, list[Cell]]) -> list[Line]:
         """The names of the remaining operators, by their state."""
         lines = [Line()]
         for state in URGENCY:
-            if names := sorted(name for name, cells in rows.items() if most_urgent(cells).state == state):
+            if names := [name for name, cells in rows.items() if most_urgent(cells).state == state]:
                 faulty = state in ("wrong", "crashed")
                 text = f"{len(names)} {'more ' * faulty}{state}: {', '.join(names)}"
-                lines += self.wrap(text, indent=2, most=3 if faulty else 1)
+                lines += self.wrap(text, indent=2, most=4 if faulty else 1)
         return lines + self.wrap("--ops NAME shows an operator's causes, and --html FILE all of them", "dim", indent=2)
 
 
-def _urgency(cell: Cell) -> tuple[int, float]:
-    """Among the wrong, those that are wrong most often come first."""
-    return URGENCY.index(cell.state), -cell.tally["wrong"] / max(cell.result.judged, 1)
+def _urgency(cell: Cell, said: Collection[str]) -> tuple[int, bool, int]:
+    """The more faults the earlier. A chain's wrong node mostly repeats its operator's fault, so that comes late."""
+    news = [cause for cause in cell.faults if cause.first.explanation not in said]
+    repeats = not news or ("+" in cell.result.model and all(cause.first.kind == "wrong" for cause in news))
+    return URGENCY.index(cell.state), repeats, -sum(len(cause.findings) for cause in news)

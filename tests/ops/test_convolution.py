@@ -100,6 +100,11 @@ def test_the_first_lp_pools_take_a_fractional_p():
     assert_allclose(evaluate("GlobalLpPool", row(4, -9, 16), p=0.5, opset=1), row(81))
 
 
+def test_ceil_mode_may_apply_under_valid_padding():
+    pool = OneNode("MaxPool", RAMP, kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1)
+    assert [pool.verdict(y) for y in (row(2, 4), row(2, 4, 5), row(2, 4, 0))] == ["right", "right", "wrong"]
+
+
 def test_unpooling_may_count_in_the_given_shape():
     unpool = OneNode("MaxUnpool", row([9]), [[[[3]]]], [1, 1, 3, 3], kernel_shape=[2, 2])
     places = [9 * np.eye(9, dtype=np.float32)[index].reshape(1, 1, 3, 3) for index in (4, 3, 2)]

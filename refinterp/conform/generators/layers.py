@@ -17,7 +17,9 @@ def _image(s: Sketch, channels: int) -> Tensor:
 
 
 def statistics(s: Sketch, channels: int) -> list[Tensor]:
-    """BatchNormalization's scale, bias, mean and variance."""
+    """BatchNormalization's scale, bias, mean and variance. Those of an untrained layer are equal in pairs."""
+    if s.chance(0.25):
+        return [s.array([value] * channels) for value in (1, 0, 0, 1)]
     return [s.plain([channels]), s.plain([channels]), s.plain([channels]), s.positive([channels])]
 
 
@@ -49,8 +51,8 @@ def layer_normalization(s: Sketch) -> None:
 
 @generator("MeanVarianceNormalization")
 def mean_variance_normalization(s: Sketch) -> None:
-    """ONNX's checker goes by the function body, which is valid only for float32."""
-    s.node(s.plain(s.several(4, 3, 5), np.float32), axes=s.maybe([2, 3], [1, 2, 3], [0, 1]))
+    """ONNX's checker goes by the function body, which is valid only for float32 and with `axes` set."""
+    s.node(s.plain(s.several(4, 3, 5), np.float32), axes=s.pick([0, 2, 3], [2, 3], [1, 2, 3], [0, 1]))
 
 
 @generator("LpNormalization")

@@ -19,7 +19,9 @@ def zero_point(s: Sketch, dtype: type | np.dtype, shape: Shape = ()) -> Tensor:
 
 
 def _codes(s: Sketch, dtype: type | np.dtype, shape: Shape) -> Tensor:
-    return s.numbers.integers(0, 256, shape, np.uint8).view(dtype)
+    """Half of the time they are too small for a pair of products to saturate 16 bits, which would hide other faults."""
+    spread = s.pick(128, 32)
+    return (s.numbers.integers(-spread, spread, shape) + 128 * (dtype == np.uint8)).astype(dtype)
 
 
 @generator("QuantizeLinear DequantizeLinear")

@@ -31,6 +31,12 @@ NEGATIVE_SAME = Reading(
     default="no: there is no padding",
     alternative="yes: half of it, rounded towards zero, is cropped in front",
 )
+VALID_CEILING = Reading(
+    "AveragePool, MaxPool, LpPool",
+    "Does `ceil_mode` apply under `auto_pad=VALID`? The formula ignores it, and ONNX's shape inference doesn't.",
+    default="it doesn't",
+    alternative="it does, as with pads of zero",
+)
 OVERHANG = Reading(
     "AveragePool",
     "With `count_include_pad`, does the divisor count what `ceil_mode` adds beyond the pads?",
@@ -48,6 +54,8 @@ _GEOMETRY = ("kernel_shape", "auto_pad", "pads", "strides", "dilations", "ceil_m
 
 
 def _window(x: Tensor, ctx: Context, geometry: dict[str, Any], *, drops_late: bool) -> PaddedWindow:
+    if geometry["auto_pad"] == "VALID" and geometry.get("ceil_mode") and ctx.takes(VALID_CEILING):
+        geometry = geometry | {"auto_pad": "NOTSET"}
     window = windows.sliding_window(windows.spatial_shape(x), **geometry)
     starts = zip(x.shape[2:], window.before, window.strides, window.output, strict=True)
     inside = tuple(min(count, (n + before - 1) // stride + 1) for n, before, stride, count in starts)

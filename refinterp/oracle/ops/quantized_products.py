@@ -152,7 +152,8 @@ def _scaled_conv(*inputs: Any, **attributes: Any) -> _Product:
 
 
 def _qlinear_conv_bound(step: Step) -> Bounds:
-    return _requantization_bound(step, _scaled_conv(*step.inputs, **step.attributes))
+    """Unlike QLinearMatMul's, the text has no rule for ties. A hair's error in the whole sums frees those alone."""
+    return _requantization_bound(step, _scaled_conv(*step.inputs, **step.attributes), error_of_sums=2.0**-10)
 
 
 @operator("QLinearConv", versions=(10,), allowance=Rule("tie", _qlinear_conv_bound, Edge.JUMP))

@@ -1,0 +1,46 @@
+"""The generated cases that onnxruntime 1.32 gets wrong, each with the spec's rule. docs/known-bugs.md lists them too."""
+
+import numpy as np
+
+from refinterp.oracle.attributes import decode
+
+
+def has_known_bug(case):
+    [node] = case.model.nodes
+    attributes = {attribute.name: decode(attribute) for attribute in node.proto.attribute}
+    inputs = [case.tensors.get(name) for name in node.inputs]
+    x = inputs[0]
+    match node.op_type:
+        case "AveragePool" | "LpPool" | "MaxPool":  # SAME gives ceil(size / stride) windows, whatever the dilations
+            return attributes.get("auto_pad", "").startswith("SAME") and max(attributes.get("dilations", [1])) > 1
+        case "Attention" | "Shrink":  # float64 is to be computed in float64
+            return x.dtype == np.float64
+        case "ConvInteger" | "MatMulInteger":  # only the 32-bit sum may overflow
+            return _saturates_16_bits(x, inputs[1])
+        case "QLinearConv" | "QLinearMatMul":
+            return _saturates_16_bits(x, inputs[3])
+        case "GroupNormalization":  # the variance is that of the centred values, which an offset doesn't spoil
+            return abs(x.mean(dtype=float)) > 5 * x.std(dtype=float)
+        case "Loop":  # without `cond`, the body's condition is ignored
+            return inputs[1] is None and not decode(node.proto.attribute[0]).initializer[0].int32_data[0]
+        case "ReduceLogSumExp":  # the result is finite, though the exponentials are not
+            return case.model.opsets[""] >= 28 and x.max() + np.log(x.size) > np.log(np.finfo(x.dtype).max)
+        case "Resize":
+            return _crops_an_axis_that_keeps_its_length(attributes, inputs) or (  # axes may count from the back
+                "keep_aspect_ratio_policy" in attributes and min(attributes["axes"]) < 0
+            )
+    return False
+
+
+def _saturates_16_bits(a, b):
+    """Without VNNI, x86 adds pairs of products of an unsigned and a signed byte in 16 bits."""
+    return a.dtype != b.dtype and 2 * abs(a.astype(int)).max() * abs(b.astype(int)).max() >= 2**15
+
+
+def _crops_an_axis_that_keeps_its_length(attributes, inputs):
+    """`roi` applies to every axis."""
+    if attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize":
+        return False
+    x, roi, _, sizes = inputs
+    starts, ends = roi.reshape(2, -1)
+    return any((x.shape[-len(sizes) :] == sizes) & ((starts != 0) | (ends != 1)))
