@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, from_onnx, is_float, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, by_sensitivity, sum_bound
 from refinterp.oracle.context import Context, Subgraph
+from refinterp.oracle.ops.broadcasting import require_fit
+from refinterp.oracle.ops.cast import float_type
 from refinterp.oracle.ops.softmax import softmax_limit
 from refinterp.oracle.registry import operator
 
@@ -46,9 +48,7 @@ def _scores(query: Tensor, key: Tensor, scale: float | None, *, absolute: bool =
 
 
 def _softmax_type(softmax_precision: int | None, default: np.dtype) -> np.dtype:
-    if not is_float(dtype := default if softmax_precision is None else from_onnx(softmax_precision)):
-        raise ValueError(f"softmax_precision must be a floating-point type, not {dtype}")
-    return dtype
+    return default if softmax_precision is None else float_type(softmax_precision)
 
 
 def _mask_bias(mask: Tensor | None, shape: tuple[int, ...], version: int) -> Tensor:
@@ -58,8 +58,7 @@ def _mask_bias(mask: Tensor | None, shape: tuple[int, ...], version: int) -> Ten
     bias = np.where(mask, 0.0, -np.inf) if mask.dtype == bool else mask.astype(FLOAT64, copy=False)
     if version >= 24 and bias.ndim and bias.shape[-1] < shape[3]:
         bias = np.pad(bias, [(0, 0)] * (bias.ndim - 1) + [(0, shape[3] - bias.shape[-1])], constant_values=-np.inf)
-    if np.broadcast_shapes(bias.shape, shape) != shape:
-        raise ValueError(f"the mask {list(mask.shape)} doesn't broadcast to {list(shape)}")
+    require_fit(bias, shape)
     return bias
 
 

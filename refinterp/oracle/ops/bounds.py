@@ -8,7 +8,7 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
+from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound, sum_of_terms
 
 
 def open_where(unspecified: Tensor) -> Bound:
@@ -33,6 +33,11 @@ def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -
     partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1))
     divisor = count if mean else 1
     return sum_bound(magnitude / divisor, np.maximum(partial / divisor, np.abs(step.result)), count + mean, step.dtype)
+
+
+def sum_of_products(count: Callable[[Step], int]) -> Rule:
+    """The sum rule for an operator that gives its own Σ|terms| when it gets the keyword `absolute`."""
+    return sum_of_terms(count, lambda step: step.again(*step.inputs, absolute=True)[0])
 
 
 def _nan_is_open(step: Step) -> Bounds:

@@ -47,6 +47,12 @@ def element_type(code: int | str) -> np.dtype:
         raise ValueError(f"{code!r} is not an element type") from None
 
 
+def float_type(code: int) -> np.dtype:
+    if not is_float(dtype := element_type(code)):
+        raise ValueError(f"it needs a floating-point type, not {dtype}")
+    return dtype
+
+
 def bit_width(dtype: np.dtype) -> int:
     if is_native(dtype):
         return 8 * dtype.itemsize

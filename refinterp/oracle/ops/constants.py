@@ -19,6 +19,10 @@ _CONSTANT_TYPES: dict[str, np.dtype | type] = {
 }  # fmt: skip
 
 
+def zero_of(dtype: np.dtype) -> Tensor:
+    return np.array("" if dtype == STRING else 0, dtype)
+
+
 @operator("Constant", versions=(1, 9, 11, 12, 13, 19, 21, 23, 24, 25), allowance=exact)
 def constant(**attributes: Any) -> Tensor:
     if len(attributes) != 1:

@@ -16,6 +16,7 @@ from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.kernels.interface import Window
 from refinterp.oracle.ops import windows
+from refinterp.oracle.ops.bounds import sum_of_products
 from refinterp.oracle.registry import Stored, operator
 
 LEGACY_SPLIT = Reading(
@@ -30,10 +31,6 @@ NEGATIVE_PADDING = Reading(
     default="at the end",
     alternative="at both ends, as negative pads from the equations",
 )
-
-
-def _absolute_terms(step: Step) -> Tensor:
-    return step.again(*step.inputs, absolute=True)[0]
 
 
 def kernel_of(w: Tensor, kernel_shape: Sequence[int] | None) -> tuple[int, ...]:
@@ -54,7 +51,7 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return k.add(y, bias.reshape(-1, *[1] * (y.ndim - 2)))
 
 
-@operator("Conv", versions=(1, 11, 22), allowance=sum_of_terms(terms_per_filter, _absolute_terms))
+@operator("Conv", versions=(1, 11, 22), allowance=sum_of_products(terms_per_filter))
 def conv(
     x: Stored,
     w: Stored,
@@ -98,7 +95,7 @@ def _terms_per_transposed_output(step: Step) -> int:
     return channels // step.attributes["group"] * math.prod(meeting) + 1
 
 
-@operator("ConvTranspose", versions=(1, 11, 22), allowance=sum_of_terms(_terms_per_transposed_output, _absolute_terms))
+@operator("ConvTranspose", versions=(1, 11, 22), allowance=sum_of_products(_terms_per_transposed_output))
 def conv_transpose(
     x: Tensor,
     w: Stored,

@@ -16,6 +16,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Step, sum_bound
+from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.sensitivity import distance
 
 RADIUS = {"linear": 1, "cubic": 2}
@@ -68,9 +69,7 @@ def read(image: Tensor, indices: Sequence[Tensor]) -> Tensor:
     axes = list(zip(indices, image.shape[1:], strict=True))
     inside = reduce(np.logical_and, ((index >= 0) & (index < size) for index, size in axes))
     values = image[:, *(np.clip(index, 0, size - 1) for index, size in axes)]
-    return (
-        values if inside.all() else np.where(inside, values, "" if image.dtype == object else np.zeros((), image.dtype))
-    )
+    return values if inside.all() else np.where(inside, values, zero_of(image.dtype))
 
 
 def terms(image: Tensor, taps: Sequence[Taps]) -> Iterable[Tensor]:

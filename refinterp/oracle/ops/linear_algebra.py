@@ -1,7 +1,6 @@
 """Matrix products and determinants. With `absolute`, a product gives the Σ|terms| that its allowance needs."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,13 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Rule, Step, by_sensitivity, sum_of_terms
+from refinterp.oracle.allowance import Step, by_sensitivity
+from refinterp.oracle.ops.bounds import sum_of_products
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import Stored, operator
 
-
-def _products(count: Callable[[Step], int]) -> Rule:
-    return sum_of_terms(count, lambda step: step.again(*step.inputs, absolute=True)[0])
-
-
-_along_rows = _products(lambda step: step.inputs[0].shape[-1])
+_along_rows = sum_of_products(lambda step: step.inputs[0].shape[-1])
 
 
 @numeric_operator("MatMul", versions=(1, 9, 13), allowance=_along_rows)
@@ -42,7 +37,7 @@ def _gemm_terms(step: Step) -> int:
     return int(step.inputs[1].shape[1 if step.attributes["transB"] else 0]) + 1
 
 
-@numeric_operator("Gemm", versions=(29,), allowance=_products(_gemm_terms))
+@numeric_operator("Gemm", versions=(29,), allowance=sum_of_products(_gemm_terms))
 def gemm(
     a: Stored,
     b: Stored,
@@ -65,7 +60,7 @@ def gemm(
     return like(y, a)
 
 
-@numeric_operator("Gemm", versions=(1, 6, 7, 9, 11, 13), allowance=_products(_gemm_terms))
+@numeric_operator("Gemm", versions=(1, 6, 7, 9, 11, 13), allowance=sum_of_products(_gemm_terms))
 def gemm_of_matrices(a: Stored, b: Stored, c: Tensor | None = None, *, broadcast: int = 1, **attributes: Any) -> Tensor:
     """Before opset 29 A is a matrix, and before opset 7 C is broadcast only on request."""
     if a.ndim != 2:

@@ -15,6 +15,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, discrete, exact, sum_of_terms
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator
 
@@ -179,7 +180,7 @@ def _spread(mapping: dict[Any, Any], keys: Sequence[Any], dtype: np.dtype) -> Te
     """A map's values in the order of `keys`, with zero for those that it lacks."""
     if unknown := mapping.keys() - keys:
         raise ValueError(f"it has no place for the key {min(unknown)!r}")
-    return np.array([mapping.get(key, "" if dtype == STRING else 0) for key in keys], dtype)
+    return np.array([mapping.get(key, zero_of(dtype).item()) for key in keys], dtype)
 
 
 @_ml_operator("DictVectorizer", allowance=exact)

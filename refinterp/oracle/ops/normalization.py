@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, from_onnx, is_float, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, either, sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
+from refinterp.oracle.ops.broadcasting import require_fit
+from refinterp.oracle.ops.cast import float_type
 from refinterp.oracle.ops.softmax import lanes
 from refinterp.oracle.registry import operator
 
@@ -46,8 +48,8 @@ class _Rows:
     """The type that the statistics are computed in, where the spec names one."""
 
     def __post_init__(self) -> None:
-        if np.broadcast_shapes(self.x.shape, self.scale.shape, self.bias.shape) != self.x.shape:
-            raise ValueError(f"scale {list(self.scale.shape)} or bias doesn't broadcast to {list(self.x.shape)}")
+        require_fit(self.scale, self.x.shape)
+        require_fit(self.bias, self.x.shape)
 
     @property
     def count(self) -> int:
@@ -91,12 +93,6 @@ def _rule(arrange: Callable[..., _Rows]) -> Rule:
     return Rule("normalisation", bound)
 
 
-def _stash(stash_type: int) -> np.dtype:
-    if not is_float(dtype := from_onnx(stash_type)):
-        raise ValueError(f"stash_type must be a floating-point type, not {dtype}")
-    return dtype
-
-
 def _trailing_axes(x: Tensor, axis: int) -> tuple[int, ...]:
     return tuple(range(normalize_axis_index(axis, x.ndim), x.ndim))
 
@@ -104,12 +100,12 @@ def _trailing_axes(x: Tensor, axis: int) -> tuple[int, ...]:
 def _layers(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int
 ) -> _Rows:
-    return _Rows(x, _trailing_axes(x, axis), epsilon, scale, _ZERO if bias is None else bias, _stash(stash_type))
+    return _Rows(x, _trailing_axes(x, axis), epsilon, scale, _ZERO if bias is None else bias, float_type(stash_type))
 
 
 @operator("LayerNormalization", versions=(17,), allowance=_rule(_layers))
 def layer_normalization(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Typed, Typed]:
-    rows, stash = _layers(*inputs, **attributes), _stash(attributes["stash_type"])
+    rows, stash = _layers(*inputs, **attributes), float_type(attributes["stash_type"])
     y, mean, variance = rows.normalize()
     return y, Typed(mean, stash), Typed(k.div(1.0, k.sqrt(k.add(variance, rows.epsilon))), stash)
 
@@ -123,7 +119,7 @@ def _groups(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_group
         raise ValueError(f"scale {list(scale.shape)} and bias {list(bias.shape)} must have the shape [{length}]")
     grouped = x.reshape(len(x), num_groups, x.shape[1] // num_groups, math.prod(x.shape[2:]))
     scale, bias = scale.reshape(num_groups, -1, 1), bias.reshape(num_groups, -1, 1)
-    return _Rows(grouped, (2, 3), epsilon, scale, bias, _stash(stash_type) if stash_type else None)
+    return _Rows(grouped, (2, 3), epsilon, scale, bias, float_type(stash_type) if stash_type else None)
 
 
 @operator("GroupNormalization", versions=(18, 21), allowance=_rule(_groups))
@@ -235,7 +231,7 @@ def _quotient_bound(step: Step, count: int, exponent: float, inner: np.dtype) ->
 
 def _rms_bound(step: Step) -> Bounds:
     count = math.prod(step.result.shape[step.attributes["axis"] :])
-    return _quotient_bound(step, count, 0.5, _stash(step.attributes["stash_type"]))
+    return _quotient_bound(step, count, 0.5, float_type(step.attributes["stash_type"]))
 
 
 @operator("RMSNormalization", versions=(23,), allowance=Rule("normalisation", _rms_bound))

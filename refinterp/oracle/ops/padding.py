@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from refinterp.model.dtypes import STRING
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowance import exact
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.registry import operator
 
@@ -50,9 +50,7 @@ def _padded_shape(x: Tensor, widths: Widths) -> list[int]:
 
 
 def _pad_with_constant(x: Tensor, widths: Widths, value: Any = None) -> Tensor:
-    if value is None:
-        value = "" if x.dtype == STRING else 0
-    y = np.full(_padded_shape(x, widths), value, x.dtype)
+    y = np.full(_padded_shape(x, widths), zero_of(x.dtype) if value is None else value, x.dtype)
     source = tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
     target = tuple(slice(max(b, 0), max(n + b + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
     y[target] = x[source]

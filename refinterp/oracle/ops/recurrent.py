@@ -12,6 +12,8 @@ from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import by_sensitivity
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.activations import hard_sigmoid, leaky_relu, relu, softsign
+from refinterp.oracle.ops.experimental import affine, scaled_tanh
 from refinterp.oracle.registry import Stored, operator
 
 CLIPPED_CELL = Reading(
@@ -40,17 +42,17 @@ Cell = Callable[[Tensor, State], State]
 """Takes one step's input, already multiplied by W, and the state before that step."""
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float | None]]] = {
-    "relu": (lambda x: k.maximum(x, 0.0), {}),
+    "relu": (relu, {}),
     "tanh": (k.tanh, {}),
     "sigmoid": (k.sigmoid, {}),
-    "affine": (lambda x, alpha, beta: k.affine(x, alpha, beta), {"alpha": 1.0, "beta": 0.0}),
-    "leakyrelu": (lambda x, alpha: np.where(x >= 0, x, k.mul(x, alpha)), {"alpha": 0.01}),
+    "affine": (affine, {"alpha": 1.0, "beta": 0.0}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
     "thresholdedrelu": (lambda x, alpha: np.where(x >= alpha, x, 0.0), {"alpha": 1.0}),
-    "scaledtanh": (lambda x, alpha, beta: k.mul(k.tanh(k.mul(x, beta)), alpha), {"alpha": None, "beta": None}),
-    "hardsigmoid": (lambda x, alpha, beta: np.clip(k.affine(x, alpha, beta), 0, 1), {"alpha": 0.2, "beta": 0.5}),
+    "scaledtanh": (scaled_tanh, {"alpha": None, "beta": None}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     # An honest kernel may take e^x - 1 and log(1 + e^x) as written, so these round at the size of 1.
     "elu": (lambda x, alpha: np.where(x >= 0, x, k.mul(k.sub(k.exp(x), 1.0), alpha)), {"alpha": 1.0}),
-    "softsign": (lambda x: k.div(x, k.add(np.abs(x), 1.0)), {}),
+    "softsign": (softsign, {}),
     "softplus": (lambda x: k.add(k.maximum(x, 0.0), k.log(k.add(k.exp(-np.abs(x)), 1.0))), {}),
 }
 """Each function with its parameters' defaults, which are those of the operator of the same name."""

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import is_float, precision, round_to
+from refinterp.model.dtypes import precision, round_to, to_onnx
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bound, Rule, Step, either, exact, random
 from refinterp.oracle.context import Context
-from refinterp.oracle.ops.cast import element_type
+from refinterp.oracle.ops.cast import element_type, float_type
 from refinterp.oracle.registry import operator
 
 _SURPRISE = math.log(2 / 1e-11)
@@ -69,9 +69,7 @@ def _not_uniform(step: Step, outputs: Sequence[Data]) -> str | None:
 
 def _form(like: Typed | None, shape: Sequence[int], dtype: int | None) -> tuple[Sequence[int], np.dtype]:
     """The output's shape and type, from the attributes or from the input of a Like operator."""
-    chosen = like.dtype if like is not None and dtype is None else element_type(dtype or 0)
-    if not is_float(chosen):
-        raise ValueError(f"the output must be a float type, not {chosen}")
+    chosen = float_type(to_onnx(like.dtype) if like is not None and dtype is None else dtype or 0)
     require_size(shape)
     return shape if like is None else like.data.shape, chosen
 

@@ -3,23 +3,20 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from refinterp.model.dtypes import STRING, is_float
+from refinterp.model.dtypes import is_float
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowance import discrete, exact, ranked
 from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.registry import Stored, operator
-
-
-def _zero(dtype: np.dtype) -> Tensor:
-    return np.array("" if dtype == STRING else 0, dtype)
 
 
 @operator("Trilu", versions=(14,), allowance=exact)
 def trilu(x: Stored, k: Tensor | None = None, *, upper: int) -> Tensor:
     rows, columns = x.shape[-2:]
     diagonal, edge = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k.item()
-    return np.where(diagonal >= edge if upper else diagonal <= edge, x, _zero(x.dtype))
+    return np.where(diagonal >= edge if upper else diagonal <= edge, x, zero_of(x.dtype))
 
 
 @operator("ReverseSequence", versions=(10, 28), allowance=exact)
@@ -53,7 +50,7 @@ def compress(x: Stored, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @operator("NonZero", versions=(9, 13), allowance=discrete)
 def non_zero(x: Tensor) -> Tensor:
-    return np.argwhere(x != _zero(x.dtype)).T.astype(np.int64)
+    return np.argwhere(x != zero_of(x.dtype)).T.astype(np.int64)
 
 
 DISTINCT_NAN = Reading(
