@@ -13,8 +13,8 @@ _broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)  # it takes lon
 def require_broadcast(*operands: Tensor) -> None:
     """Multidirectional broadcasting can make a result far larger than any operand."""
     shapes = {x.shape for x in operands if x.ndim}
-    if len(shapes) > 1:
-        require_size(_broadcast_shapes(*shapes))
+    if len(shapes) > 1 and (shape := _broadcast_shapes(*shapes)) not in shapes:
+        require_size(shape)
 
 
 def require_fit(x: Tensor, shape: tuple[int, ...]) -> None:

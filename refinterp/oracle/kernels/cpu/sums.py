@@ -91,7 +91,8 @@ def reduce(name: str, x: Tensor, axes: Shape) -> Tensor:
 
 
 def _run(job: Job, shape: Shape, terms: Tensor, factors: Tensor = _NOTHING, bias: Tensor = _NOTHING) -> Tensor:
-    require_size(shape)
+    if math.prod(shape) > max(terms.size, factors.size):  # else it is no larger than what exists already
+        require_size(shape)
     result = np.empty(shape)
     job(result, factors, terms, bias)
     return result
