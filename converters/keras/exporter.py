@@ -4,6 +4,7 @@ import functools
 import os
 from importlib import metadata
 from typing import Any, Callable, Dict, List
+from unittest import mock
 
 from . import files, layers
 
@@ -34,7 +35,9 @@ def export(path: str, destination: str, request: Dict[str, Any]) -> Dict[str, An
 
     @tf.function(autograph=False)
     def everything(*tensors: Any) -> List[Any]:
+        tf.config.run_functions_eagerly(True)  # inlines those marked for XLA, such as a grouped convolution
         results, traced = layers.trace(model, list(tensors), conversion.tap)
+        tf.config.run_functions_eagerly(False)
         taps = {key: tensor for own in traced.values() for key, tensor in own.items()}
         names = {id(tensor): name for name, tensor in [*zip(inputs, tensors), *taps.items()]}
         found[:] = [[name, type(named[name]).__name__, {key: key for key in own}] for name, own in traced.items()]
@@ -51,13 +54,30 @@ def export(path: str, destination: str, request: Dict[str, Any]) -> Dict[str, An
 
 
 def _make_exportable(layer: Any) -> None:
-    for part in (layer, getattr(layer, "forward_layer", None), getattr(layer, "backward_layer", None)):
+    for part in (layer, getattr(layer, "forward_layer", layer), getattr(layer, "backward_layer", layer)):
         if getattr(part, "stateful", False):
             part.stateful = False  # the first call after a reset starts from zeros too
         if hasattr(getattr(part, "cell", None), "implementation"):
-            part.cell.implementation = 2  # the same sums in the grouping that tf2onnx recognises as LSTM or GRU
-    if type(layer).__name__ == "BatchNormalization":
-        layer.call = functools.wraps(layer.call)(functools.partial(_batch_normalization, layer, layer.call))
+            part.cell.implementation = 2  # the same sums in the grouping that tf2onnx recognises as an LSTM
+    forms: Dict[str, Callable] = {"BatchNormalization": _batch_normalization, "Embedding": _embedding, "LSTM": _lstm}
+    if type(layer).__name__ in forms:
+        layer.call = layers.in_place_of(layer.call, functools.partial(forms[type(layer).__name__], layer, layer.call))
+
+
+def _embedding(layer: Any, _: Callable, inputs: Any) -> Any:
+    """As a bare Gather, from which generated inputs learn their range. Keras 3 first wraps negative indices."""
+    import tensorflow as tf
+
+    indices = inputs if inputs.dtype.is_integer else tf.cast(inputs, tf.int32)
+    return tf.cast(tf.gather(tf.convert_to_tensor(layer.embeddings), indices), layer.compute_dtype)
+
+
+def _lstm(layer: Any, original: Callable, *args: Any, **kwargs: Any) -> Any:
+    """The last output as the final state, which is ONNX's Y_h. An explanation can then tell it from Y_c."""
+    if layer.return_sequences or layer.return_state or layers.flattened(kwargs.get("mask")):
+        return original(*args, **kwargs)
+    with mock.patch.object(layer, "return_state", True):
+        return original(*args, **kwargs)[1]
 
 
 def _batch_normalization(layer: Any, original: Callable, x: Any, *args: Any, **kwargs: Any) -> Any:

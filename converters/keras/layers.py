@@ -100,11 +100,11 @@ def trace(model: Any, inputs: List[Any], tap: Tap = lambda x, _: x) -> Tuple[Lis
             method = "quantized_call" if getattr(layer, "quantization_mode", None) else "call"
             call = getattr(layer, method)
             hooks.callback(setattr, layer, method, call)
-            setattr(layer, method, _in_place_of(call, functools.partial(watched, name, call)))
+            setattr(layer, method, in_place_of(call, functools.partial(watched, name, call)))
         return flattened(model(arguments(model, inputs))), traced
 
 
-def _in_place_of(call: Callable, replacement: Callable) -> Callable:
+def in_place_of(call: Callable, replacement: Callable) -> Callable:
     """Keras reads the signature of `call`, to know whether to pass a mask."""
 
     @functools.wraps(call)

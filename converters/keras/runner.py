@@ -12,6 +12,23 @@ import numpy as np
 from . import layers
 
 _load = functools.lru_cache(maxsize=1)(layers.load)
+_LOADER = """import os
+
+for key, value in {variables!r}.items():
+    os.environ.setdefault(key, value)
+
+import {library}
+
+
+def load(path):
+    model = {library}.models.load_model(os.path.join(os.path.dirname(path), {file!r}), compile=False)
+
+    def run(feeds):
+        results = model.predict_on_batch(feeds["input"])
+        return results if isinstance(results, (list, tuple)) else [results]
+
+    return run
+"""
 
 
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
@@ -30,7 +47,7 @@ def prepare(path: str, tensors: Optional[List[str]], request: Dict[str, Any]) ->
     with _naming_the_layer():
         model = _load(keras, path, request["allow_code"])
         if tensors is None:
-            call = functools.partial(_predict, model)
+            call: Callable = functools.partial(_predict, model)
         else:
             call = _symbolic(keras, model) if layers.is_multi_backend_2(keras) else functools.partial(_eager, model)
 
@@ -42,6 +59,21 @@ def prepare(path: str, tensors: Optional[List[str]], request: Dict[str, Any]) ->
             return layers.mapped(np.asarray, call(inputs))
 
     return run
+
+
+def isolate(path: str, name: str, x: np.ndarray, folder: str, request: Dict[str, Any]) -> Dict[str, Any]:
+    """Save one layer as a model. Gives what that model computes from `x`, and source that defines `load` for it."""
+    keras, file = layers.library(request["format"]), "layer.h5" if request["format"] == "Keras 2" else "layer.keras"
+    original = layers.named_layers(_load(keras, path, request["allow_code"]))[name]
+    layer, entry = type(original).from_config(original.get_config()), keras.Input(x.shape[1:], dtype=x.dtype.name)
+    model = keras.Model(entry, layer(entry))
+    layer.set_weights(original.get_weights())
+    model.save(os.path.join(folder, file))
+    variables = {key: os.environ[key] for key in ("KERAS_BACKEND", "THEANO_FLAGS") if key in os.environ}
+    return {
+        "outputs": _predict(layers.load(keras, os.path.join(folder, file), False), [x]),
+        "loader": _LOADER.format(variables=variables, library=keras.__name__, file=file),
+    }
 
 
 def _predict(model: Any, inputs: List[np.ndarray]) -> List[Any]:
@@ -74,7 +106,7 @@ def _naming_the_layer() -> Iterator[None]:
         yield
     except Exception as error:
         for frame, _ in traceback.walk_tb(error.__traceback__):
-            layer = frame.f_locals.get("self")
+            layer: Any = frame.f_locals.get("self")
             if hasattr(layer, "compute_mask") and hasattr(layer, "name") and not hasattr(layer, "layers"):
                 raise RuntimeError("in layer {!r}: {}".format(layer.name, error)) from error
         raise

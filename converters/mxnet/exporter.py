@@ -12,7 +12,8 @@ from . import files
 _OPSET, _IR_VERSION = 13, 7
 """The newest that the exporter writes. Left alone it claims the installed onnx's, which changes LSTM and LayerNorm."""
 
-onnx.checker.check_graph = lambda graph: None  # it would assume that opset too; the finished model is checked instead
+# Its check of the graph would assume that opset too. The finished model is checked instead.
+onnx.checker.check_graph = lambda *arguments, **keywords: None
 
 
 def describe() -> str:

@@ -53,6 +53,7 @@ def save(model: Any, path: str, inputs: List[str], tapped: List[str], outputs: L
     del graph.output[:], graph.value_info[:]
     _rename(graph, names)
     graph.output.extend(kept)
+    _mend_resize(graph)
     unconverted = _mark_unconverted(model)
     onnx.save(model, path)
     return {"unconverted": unconverted}
@@ -90,6 +91,15 @@ def _rename(graph: Any, names: Dict[str, str]) -> None:
         node.output[:] = [names.get(name, name) for name in node.output]
     for named in (*graph.input, *graph.initializer):
         named.name = names.get(named.name, named.name)
+
+
+def _mend_resize(graph: Any) -> None:
+    """tf2onnx writes a mode that opset 13 dropped. floor((x + 0.5) / scale) is half_pixel with ties rounded up."""
+    for node in _nodes(graph):
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        mode = attributes.get("coordinate_transformation_mode")
+        if mode is not None and mode.s == b"tf_half_pixel_for_nn" and attributes["nearest_mode"].s == b"floor":
+            mode.s, attributes["nearest_mode"].s = b"half_pixel", b"round_prefer_ceil"
 
 
 def _mark_unconverted(model: Any) -> List[str]:

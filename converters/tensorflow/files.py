@@ -1,5 +1,6 @@
 """Reading a SavedModel or a frozen GraphDef."""
 
+import functools
 import os
 from typing import Any, Callable, Dict, Iterable, NamedTuple, Set, Tuple
 
@@ -29,6 +30,7 @@ def serving(path: str) -> Tuple[Any, Any]:
     return model, model.signatures.get("serving_default") or next(iter(model.signatures.values()))
 
 
+@functools.lru_cache(maxsize=1)
 def freeze(path: str) -> Frozen:
     if not os.path.isdir(path):
         return _with_inferred_ends(imported(read_graph_def(path)))

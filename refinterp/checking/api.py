@@ -20,7 +20,7 @@ from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Target, TargetUnavailable
-from refinterp.targets.native import NativeModel, open_model, runs_natively
+from refinterp.targets.native import NativeModel, open_model, require_runnable
 
 DEFAULT_TARGET = "onnxruntime"
 
@@ -63,14 +63,14 @@ def check(
 
 def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource, settings: Settings) -> list[Result]:
     """A folder's first data set supplies the inputs if none are given, and its stored outputs are then judged too."""
-    for spec in targets:
-        if not spec.startswith(recorded.PREFIX):
-            validate_target(spec)
+    choices = [validate_target(spec) for spec in targets if not spec.startswith(recorded.PREFIX)]
     stored = None
     model, data_sets = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
     if inputs is None and data_sets and not settings.shapes:
         inputs = stored = data_sets[0]
     specs = list(targets) or [model.family.default_target if isinstance(model, NativeModel) else DEFAULT_TARGET]
+    if isinstance(model, NativeModel):
+        require_runnable(model, choices)
     subject = Subject(*resolve_feeds(model, inputs, seed=settings.seed, shapes=settings.shapes), settings)
     results = [
         _check_recording(model, Path(spec.removeprefix(recorded.PREFIX)), inputs, settings)
@@ -103,7 +103,7 @@ class Subject:
 def _check_framework(subject: Subject, spec: str) -> Result:
     settings, model, choice = subject.settings, subject.oracle.model, validate_target(spec)
     try:
-        if isinstance(model, NativeModel) and runs_natively(model, choice):
+        if isinstance(model, NativeModel) and model.format in choice.framework.formats:
             return check_native(model, subject.oracle, subject.feeds, choice, settings)
         with open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout) as target:
             return subject.check(target)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from refinterp import progress
 from refinterp.checking.findings import conclude
 from refinterp.checking.judge import Judgement, judge
-from refinterp.checking.problem import Problem, describe_failure, problem_of
+from refinterp.checking.native_repro import with_reproducers
+from refinterp.checking.problem import Problem, changed_on_the_way, describe_failure, problem_of
 from refinterp.checking.recorded import examine_recording
 from refinterp.checking.repeat import MOVES, same
 from refinterp.checking.results import FAULTS, Finding, Kind, NodeScore, Result
@@ -21,18 +22,20 @@ from refinterp.targets.catalog import Choice
 from refinterp.targets.interface import Crashed, TargetFailure, Trace
 from refinterp.targets.native import Backend, Layer, NativeModel
 
+_URGENCY = ("crashed", "nondeterministic", "wrong", "optimizer", "unsupported", "unchecked")
+
 
 def check_native(model: NativeModel, oracle: Oracle, feeds: Feeds, choice: Choice, settings: Settings) -> Result:
+    choice.settings(settings.options)  # refuses any option, since these targets take none
     progress.working(f"running {choice.name}")
     with Backend(model, choice, settings.python, settings.timeout, settings.allow_code) as backend:
         about = backend.description()
         examiner = _Examiner(model, oracle, feeds.values, backend, settings.repeat)
         found = examiner.examine()
-    notes = [*model.notes, *about.get("notes", ())]
-    if settings.repro and any(problem.kind in FAULTS for problem in found.problems):
-        notes.append("no reproducer was written: they are ONNX models, and this fault is in the native one")
-    heading = Result(model.name, choice.name, about["version"], notes=tuple(notes), settings=about.get("settings", {}))
-    return _in_layers(conclude(heading, oracle, feeds, found, settings), model, found, examiner.blamed)
+        notes = (*model.notes, *about.get("notes", ()))
+        heading = Result(model.name, choice.name, about["version"], notes=notes, settings=about.get("settings", {}))
+        result = _in_layers(conclude(heading, oracle, feeds, found, settings), model, found, examiner.blamed)
+        return with_reproducers(result, settings.repro, model, found.problems, backend) if settings.repro else result
 
 
 class _Examiner:
@@ -78,20 +81,18 @@ class _Examiner:
         if kind == "unchecked" and any(problem.kind == "unsupported" for problem in self._problems.values()):
             return
         layers = [layer for layer in self._model.layers if str(failure).startswith(f"in layer {layer.name!r}")]
-        label = layers[0].name if layers else ""
         message = "with its layers exposed, " * (kind == "unchecked") + describe_failure(failure)
-        self._problems[label], self.blamed[label] = (
-            Problem(kind, self._oracle, (), {}, None, message, label=label),
-            layers,
-        )
-        self._notes[:] = [f"the framework's output is in {self._backend.worker.kept_log}"]
+        self._keep(Problem(kind, self._oracle, (), {}, None, message), layers)
+        self._notes = [f"the framework's output is in {self._backend.worker.kept_log}"]
 
     def _record(self, problem: Problem) -> None:
+        written = [self._layer_of[name] for node in problem.nodes for name in node.writes if name in self._layer_of]
+        layers = list({layer.name: layer for layer in written}.values()) or [Layer(problem.names[-1], "", {})]
+        self._keep(problem, layers[-1:] if problem.as_shipped else layers)
+
+    def _keep(self, problem: Problem, layers: list[Layer]) -> None:
         """A layer keeps its first problem, unless a later one says more."""
-        written = [name for node in problem.nodes for name in node.writes if name in self._layer_of]
-        layers = list({self._layer_of[name].name: self._layer_of[name] for name in written}.values())
-        layers = layers[-1:] if problem.as_shipped else layers
-        label = layers[-1].name
+        label = layers[-1].name if layers else ""
         if label not in self._problems or _URGENCY.index(problem.kind) < _URGENCY.index(self._problems[label].kind):
             self._problems[label], self.blamed[label] = replace(problem, label=label), layers
 
@@ -106,6 +107,8 @@ class _Examiner:
     def _judge_as_shipped(self, found: Examination, trace: Trace, *, moves: bool) -> None:
         """Exposing layers turns fusions off. An output that it did not change has been judged already."""
         changed = [name for name in self._model.outputs if not same([name], found.trace, trace)]
+        for problem in changed_on_the_way(self._oracle, self._feeds, trace):
+            self._record(problem)
         for judgement in judge(self._oracle, trace, changed):
             problem = replace(problem_of(self._oracle, trace, judgement), as_shipped=True)
             earlier = {p.kind for p in self._problems.values() if p.nodes and p.nodes[-1] in problem.nodes}
@@ -115,9 +118,6 @@ class _Examiner:
                 self._record(replace(problem, kind="nondeterministic", message=f"as shipped, {MOVES}"))
             elif judgement.status == "wrong" and earlier.isdisjoint(FAULTS):
                 self._record(replace(problem, kind="optimizer"))
-
-
-_URGENCY = ("crashed", "nondeterministic", "wrong", "optimizer", "unsupported", "unchecked")
 
 
 def _jumps(first: Problem, second: Judgement, trace: Trace) -> bool:
@@ -145,8 +145,8 @@ def _in_layers(result: Result, model: NativeModel, found: Examination, blamed: d
         last = [model.producers[name] for name in layer.tensors]
         is_judged = all(node in found.judgements and found.judgements[node].status != "unchecked" for node in last)
         worst = max((by_node[node] for node in last), key=lambda score: score.share or 0)
-        status = troubled.get(layer.name, "right" if is_judged else "unchecked")
-        scores.append(NodeScore(layer.name, layer.kind, status, worst.share, worst.accumulated))
+        score = NodeScore(layer.name, layer.kind, "right" if is_judged else "unchecked", worst.share, worst.accumulated)
+        scores.append(replace(score, status=troubled.get(layer.name, score.status)))
         judged += is_judged
     return replace(result, unit="layer", judged=judged, total=len(scores), findings=findings, scores=tuple(scores))
 

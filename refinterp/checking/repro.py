@@ -37,11 +37,12 @@ def write_reproducer(root: Path, problem: Problem, finding: Finding, target: Tar
     expected = {
         name: found for outcome in outcomes for name, found in outcome.expected.items() if name in model.outputs
     }
-    folder = _new_folder(root, finding.nodes[0])
+    folder = new_folder(root, finding.nodes[0])
     try:
         if len(expected) == len(model.outputs):
             _write_tensors(folder, case, [expected[name] for name in model.outputs], target)
-            (folder / "reproduce.py").write_text(_script(problem, target), encoding="utf-8")
+            script = script_for(problem, target.script(optimize=problem.as_shipped))
+            (folder / "reproduce.py").write_text(script, encoding="utf-8")
             (folder / "report.md").write_text(_bug_report(oracle, case, problem, finding, target), encoding="utf-8")
             status = target.run_script([str(folder / "reproduce.py")])
             if status == 1 or (problem.kind == "crashed" and status != 0):
@@ -53,7 +54,7 @@ def write_reproducer(root: Path, problem: Problem, finding: Finding, target: Tar
     return None
 
 
-def _new_folder(root: Path, name: str) -> Path:
+def new_folder(root: Path, name: str) -> Path:
     """Named after the node, as far as that is safe. An existing folder is never written to."""
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[-60:] or "node"
     for number in itertools.count(1):
@@ -77,18 +78,23 @@ def _write_tensors(folder: Path, case: Case, expected: list[Expectation], target
     model = target.standalone(with_output_types(case.model, outputs))
     save_model(model, folder / "model.onnx")
     write_data_set(folder / "test_data_set_0", model, inputs, outputs)
-    stored: dict[str, Data] = {"input_names": np.array(list(model.inputs), dtype=object)}
-    stored |= {f"input_{position}": data for position, data in enumerate(inputs)}
-    for position, (found, data) in enumerate(zip(expected, outputs, strict=True)):
-        stored |= {f"expected_{position}": data, f"allowance_{position}": total_allowance(found)}
+    write_tensors_for_script(folder, dict(zip(model.inputs, inputs, strict=True)), expected)
+
+
+def write_tensors_for_script(folder: Path, inputs: dict[str, Data], expected: list[Expectation]) -> None:
+    stored: dict[str, Data] = {"input_names": np.array(list(inputs), dtype=object)}
+    stored |= {f"input_{position}": data for position, data in enumerate(inputs.values())}
+    for position, found in enumerate(expected):
+        stored |= {f"expected_{position}": narrow(found.value), f"allowance_{position}": total_allowance(found)}
     write_npz(folder / "tensors.npz", stored)
 
 
-def _script(problem: Problem, target: Target) -> str:
+def script_for(problem: Problem, loader: str) -> str:
+    """`loader` is source that defines `load`."""
     checker = (CONVERTERS / "reproducer.py").read_text(encoding="utf-8").split("\n", 2)[2]
     runs = 10 * RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1
     call = f"main(load, runs={runs}, status_on_error={2 if problem.judgement else 1})"
-    return f'{target.script(optimize=problem.as_shipped)}\n\n{checker}\n\nif __name__ == "__main__":\n    {call}\n'
+    return f'{loader}\n\n{checker}\n\nif __name__ == "__main__":\n    {call}\n'
 
 
 def _bug_report(oracle: Oracle, case: Case, problem: Problem, finding: Finding, target: Target) -> str:

@@ -1,26 +1,27 @@
 """A framework that runs a model in its own format, in a worker."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from refinterp.errors import BadInput
-from refinterp.model.values import Data, tensors_in
+from refinterp.model.values import Data, Tensor, tensors_in
 from refinterp.targets.catalog import Choice, frameworks
 from refinterp.targets.environments import environment_for
 from refinterp.targets.interface import Closable, Refused, Trace
 from refinterp.targets.native.export import NativeModel
+from refinterp.targets.onnx_target import SCRIPT_SECONDS
 from refinterp.targets.patience import Patience
 from refinterp.targets.worker import Held, Worker
 
 
-def runs_natively(model: NativeModel, choice: Choice) -> bool:
-    """False for a target that takes the model's ONNX form. Raises `BadInput` for one that takes neither."""
-    formats = choice.framework.formats
-    if model.format not in formats and "onnx" not in formats:
-        able = ", ".join(name for name, framework in frameworks().items() if model.format in framework.formats)
-        raise BadInput(f"{choice.name} does not run {model.format} files such as {model.name}; use {able}")
-    return model.format in formats
+def require_runnable(model: NativeModel, choices: Iterable[Choice]) -> None:
+    """Each target must take the model as it is, or its ONNX form."""
+    for choice in choices:
+        if {model.format, "onnx"}.isdisjoint(choice.framework.formats):
+            able = ", ".join(name for name, framework in frameworks().items() if model.format in framework.formats)
+            raise BadInput(f"{choice.name} does not run {model.format} files such as {model.name}; use {able}")
 
 
 class Backend(Closable):
@@ -59,6 +60,18 @@ class Backend(Closable):
         tensors = {name: native for layer in self._model.layers for name, native in layer.tensors.items()}
         for results in self._runs(list(tensors.values()), feeds):
             yield {name: results[native] for name, native in tensors.items() if native in results}
+
+    def isolate(self, layer: str, x: Tensor, folder: Path) -> tuple[list[Tensor], str]:
+        """Save a layer as a model of its own. Gives its outputs for `x`, and the source of a reproducer's `load`."""
+        arguments = (str(self._model.path), layer, x, str(folder.absolute()), self._request)
+        found = self._call(x.nbytes, f"{self._module}:isolate", *arguments)
+        return found["outputs"], found["loader"]
+
+    def run_script(self, path: Path) -> int:
+        """The exit status of a Python script in the framework's environment."""
+        environment, scratch = self.worker.environment, self.worker.scratch
+        variables = environment.variables() | {"KERAS_HOME": str(scratch.folder)}
+        return scratch.run([environment.python, str(path)], variables, SCRIPT_SECONDS)
 
     def close(self) -> None:
         self.worker.close()

@@ -1,0 +1,46 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import refinterp
+
+pytestmark = pytest.mark.slow
+SHAPES = {"data": (1, 3, 32, 32)}
+
+
+def command(*arguments):
+    return subprocess.run([sys.executable, "-m", "refinterp", *arguments], capture_output=True, text=True)
+
+
+def test_resnet_18_passes(example):
+    [result] = refinterp.check(example("resnet18-symbol.json"), shapes=SHAPES).results
+    assert (result.target, result.verdict, result.judged, result.total) == ("mxnet", "pass", 68, 68)
+
+
+def test_resnet_18_converts_and_runs(example, tmp_path):
+    import onnxruntime
+
+    source, data = example("resnet18-symbol.json"), np.random.default_rng(0).normal(size=SHAPES["data"]).astype("f")
+    np.save(tmp_path / "data.npy", data)
+    assert command("convert", source, "-o", tmp_path / "out.onnx", "--shape", "data=1x3x32x32").returncode == 0
+    assert command("run", source, "--inputs", tmp_path / "data.npy", "-o", tmp_path / "out.npz").returncode == 0
+    onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+    [scores] = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, {"data": data})
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["dense0_fwd"], scores, atol=1e-5 * np.abs(scores).max())
+
+
+def test_the_exporter_writes_the_wrong_default_for_lrn(example):
+    [result] = refinterp.check(example("lrn-symbol.json"), shapes=SHAPES).results
+    assert [(finding.nodes, finding.explanation) for finding in result.findings] == [(("lrn",), "behaves as if bias=2")]
+    assert any("the exporter (mxnet.onnx 1.9.1) may be at fault" in note for note in result.notes)
+
+
+def test_missing_shapes_and_weights_are_named(example, tmp_path):
+    with pytest.raises(refinterp.BadInput, match=r"shape of its input 'data'.*--shape data="):
+        refinterp.check(example("lrn-symbol.json"))
+    with pytest.raises(refinterp.BadInput, match=r"there is no lrn-0000\.params"):
+        refinterp.check(shutil.copy(example("lrn-symbol.json"), tmp_path), shapes=SHAPES)
