@@ -15,6 +15,9 @@ EXCLUDED = {
     "test_logsoftmax_small_log_probability_float64_axis_.*_expanded(_ver18)?": (
         "the stored output is LogSoftmax's, but the expanded graph takes Log(1 + 8e-18), and that sum is 1 in float64"
     ),
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the stored divisor counts places beyond the input, though the node has no pads; onnxruntime's doesn't"
+    ),
     "test_gradient_of_add(_and_mul)?": "Gradient is refused",
 }
 OPTIONS = {
@@ -56,7 +59,7 @@ def _cases():
         yield pytest.param(run, id=name, marks=[pytest.mark.xfail(reason=reason, strict=True) for reason in reasons])
 
 
-@pytest.mark.parametrize("run", _cases())
+@pytest.mark.parametrize("run", list(_cases()))
 def test_backend(run):
     try:
         run(None)

@@ -71,6 +71,13 @@ def test_either_divisor_passes_under_ceil_mode():
     assert [pool.verdict(row(1.5, 3.5, last)) for last in (2.5, 5, 4)] == ["right", "right", "wrong"]
 
 
+def test_what_ceil_mode_adds_is_not_padding():
+    y = evaluate(
+        "AveragePool", row(3, 3, 3, 6), kernel_shape=[3], strides=[2], pads=[1, 1], ceil_mode=1, count_include_pad=1
+    )
+    assert_array_equal(y, row(2, 4, 3))
+
+
 def test_counted_padding_is_wrong_unless_asked_for():
     pool = OneNode("AveragePool", RAMP, kernel_shape=[2], strides=[2], pads=[1, 0])
     assert [pool.verdict(row(first, 2.5, 4.5)) for first in (1, 0.5)] == ["right", "wrong"]

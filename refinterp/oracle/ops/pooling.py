@@ -40,8 +40,8 @@ VALID_CEILING = Reading(
 OVERHANG = Reading(
     "AveragePool",
     "With `count_include_pad`, does the divisor count what `ceil_mode` adds beyond the pads?",
-    default="the divisor is always the kernel's size, as in ONNX's own test",
-    alternative="only the input and its pads count",
+    default="no: only the input and its pads count, as in onnxruntime",
+    alternative="yes: the divisor is always the kernel's size, as in ONNX's own test",
 )
 UNPOOLED_INDICES = Reading(
     "MaxUnpool",
@@ -55,7 +55,7 @@ _GEOMETRY = ("kernel_shape", "auto_pad", "pads", "strides", "dilations", "ceil_m
 
 def _window(x: Tensor, ctx: Context, geometry: dict[str, Any], *, drops_late: bool) -> PaddedWindow:
     if geometry["auto_pad"] == "VALID" and geometry.get("ceil_mode") and ctx.takes(VALID_CEILING):
-        geometry = geometry | {"auto_pad": "NOTSET"}
+        geometry = geometry | {"auto_pad": "NOTSET", "pads": None}
     window = windows.sliding_window(windows.spatial_shape(x), **geometry)
     starts = zip(x.shape[2:], window.before, window.strides, window.output, strict=True)
     inside = tuple(min(count, (n + before - 1) // stride + 1) for n, before, stride, count in starts)
@@ -108,7 +108,7 @@ def _average_pool_bound(step: Step) -> Bounds:
 def average_pool(x: Tensor, *, ctx: Context, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     window = _window(x, ctx, geometry, drops_late=ctx.version >= 22)
     divisor, size = _counts(window, x.shape[2:], with_pads=bool(count_include_pad)), math.prod(window.kernel)
-    whole = count_include_pad and (divisor != size).any() and not ctx.takes(OVERHANG)
+    whole = count_include_pad and (divisor != size).any() and ctx.takes(OVERHANG)
     return k.div(k.pool("sum", x, window), size if whole else divisor)
 
 

@@ -3,7 +3,6 @@
 Sums of products of 8-bit integers stay far below 2^53, so the float64 kernels compute them exactly.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowance import Bounds, Edge, Rule, Step, sum_bound
 from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.broadcasting import require_fit
-from refinterp.oracle.ops.convolution import conv
+from refinterp.oracle.ops.convolution import conv, terms_per_filter
 from refinterp.oracle.ops.integers import fits
 from refinterp.oracle.ops.linear_algebra import matmul
 from refinterp.oracle.ops.quantization import Grid, real, spread
@@ -78,11 +77,7 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
     return _matmul_sums(a, b, a_zero, b_zero).astype(np.int64).astype(INT32)
 
 
-def _terms_per_filter(step: Step) -> int:
-    return math.prod(step.inputs[1].shape[1:])
-
-
-@operator("ConvInteger", versions=(10,), allowance=_in_32_bits(_conv_sums, _terms_per_filter))
+@operator("ConvInteger", versions=(10,), allowance=_in_32_bits(_conv_sums, terms_per_filter))
 def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
