@@ -23,8 +23,8 @@ class MiniLM(torch.nn.Module):
 
 
 def main(model: str, feeds: str, output: str, runs: str, device: str) -> None:
-    module = {"resnet50": ResNet50, "minilm": MiniLM, "distilgpt2": DistilGPT2}[Path(model).stem]
-    net = module().eval().double().to(device)
+    modules: dict[str, type[torch.nn.Module]] = {"resnet50": ResNet50, "minilm": MiniLM, "distilgpt2": DistilGPT2}
+    net = modules[Path(model).stem]().eval().double().to(device)
     inputs = {
         name: torch.from_numpy(x.astype(float) if x.dtype.kind == "f" else x) for name, x in np.load(feeds).items()
     }

@@ -24,7 +24,7 @@ def in_float64(model: onnx.ModelProto) -> onnx.ModelProto:
 def main(model: str, feeds: str, output: str, runs: str, _device: str) -> None:
     evaluator = ReferenceEvaluator(in_float64(onnx.load(model)))
     inputs = {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in np.load(feeds).items()}
-    report(lambda: np.asarray(evaluator.run(None, inputs)[0]), output, int(runs))
+    report(lambda: np.asarray(next(iter(evaluator.run(None, inputs)))), output, int(runs))
 
 
 if __name__ == "__main__":

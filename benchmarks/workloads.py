@@ -22,13 +22,13 @@ def real(name: str, folder: Path, batch: int = 1) -> Workload:
     generator = np.random.default_rng(0)
     tokens = generator.integers(1000, 20000, (batch, 128))
     text = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
-    inputs: dict[str, np.ndarray] = {
+    inputs: dict[str, dict[str, np.ndarray]] = {
         "resnet50": {"pixel_values": generator.standard_normal((batch, 3, 224, 224), np.float32)},
         "minilm": text | {"token_type_ids": np.zeros_like(tokens)},
         "distilgpt2": text,
-    }[name]
+    }
     feeds = folder / f"{name}-{batch}.npz"
-    np.savez(feeds, allow_pickle=False, **inputs)
+    np.savez(feeds, allow_pickle=False, **inputs[name])
     return Workload(fetch(name), feeds)
 
 
