@@ -45,6 +45,11 @@ def conclude(
             first = replace(first, reproducer=str(folder or ""))
             notes += [f"no reproducer for {first.nodes[0]}: it did not fail again on its own"] * (folder is None)
         findings += [replace(finding, cause=number) for finding in (first, *rest)]
+    taken = {reading: node for node, judgement in found.judgements.items() for reading in judgement.readings}
+    notes += [
+        f"{node.name} passes by a reading that the spec permits: {reading.question} {reading.alternative}"
+        for reading, node in taken.items()
+    ]
     accumulated = accumulated_errors(oracle, feeds.values, found.trace) if settings.accumulate else {}
     return replace(
         heading,

@@ -17,7 +17,7 @@ from refinterp.model.graph import Node
 from refinterp.model.values import Data, Tensor, leaves, map_tensors, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.allowance import Rule, exact
-from refinterp.oracle.context import Evaluation
+from refinterp.oracle.context import Evaluation, Reading
 from refinterp.oracle.expectation import Oracle, Outcome
 from refinterp.targets.interface import Trace
 
@@ -38,6 +38,8 @@ class Judgement:
     rule: Rule = exact
     error: RefinterpError | None = None
     """What kept the oracle from evaluating the segment."""
+    readings: frozenset[Reading] = frozenset()
+    """The points, left open by the spec, on which the target is right by the other reading."""
 
     @property
     def worst(self) -> Comparison:
@@ -131,7 +133,7 @@ def _appeal(oracle: Oracle, trace: Trace, judgement: Judgement) -> Judgement:
             if second.status != "undecided":
                 break
         if second.status == "right":
-            return second
+            return replace(second, readings=evaluation.readings)
     return judgement
 
 

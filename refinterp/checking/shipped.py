@@ -163,9 +163,14 @@ class Shipped:
         return shrink(segment if shows(segment) else self._runs.live(self._runs.nodes), shows)
 
     def _confirm(self, group: list[Node], cuts: set[str]) -> bool:
-        screened = self._part(group, cuts)
+        """Whether the group is wrong, and so dealt with. It is no finding if only our own cuts make it wrong."""
+        inner = {name for node in group for name in node.reads if name in cuts}.difference(boundary(group))
+        screened = self._part(group, cuts - inner) if self._settled.isdisjoint(group) else []
         if lead := self._wrong(screened):
             self._record(group, lead, moves=_jumps(lead.judgement, [trace for trace, _ in screened]))
+        elif inner and (lead := self._wrong(self._part(group, cuts))):
+            self.notes.append(f"{lead.judgement.node.name} is wrong only when optimised and exposed, so not as shipped")
+            self._settle_group(group)
         return lead is not None
 
     def _record(self, group: list[Node], lead: Lead, *, moves: bool) -> None:
@@ -173,6 +178,9 @@ class Shipped:
         self._found.append(
             replace(problem, kind="nondeterministic", message=f"as shipped, {MOVES}") if moves else problem
         )
+        self._settle_group(group)
+
+    def _settle_group(self, group: list[Node]) -> None:
         self._settled.update(group)
         self._latest = None
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, is_float, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
 from refinterp.model.values import Data, Tensor, widen
 from refinterp.oracle import kernels as k
 
@@ -99,7 +99,21 @@ def bounds_of(rule: Rule, step: Step) -> list[Bound]:
     """A bound for every output. With no closed form they are zero, and the samples' spread is the allowance."""
     given = () if rule.bound is None else rule.bound(step)
     listed = [given] if isinstance(given, Bound) else list(given)
+    if listed and step.output_types[0] == FLOAT64 and np.any(listed[0].limit):
+        listed[0] = replace(listed[0], limit=listed[0].limit + _effect_of_attributes(step))
     return (listed + [Bound()] * len(step.outputs))[: len(step.outputs)]
+
+
+def _effect_of_attributes(step: Step) -> Tensor | float:
+    """Float attributes are float32 even in a float64 node, and a target may work with them in either type."""
+    nudged = [{name: value * (1 + 2**-23)} for name, value in step.attributes.items() if _is_rounded(value)]
+    effects = (step.again(*step.inputs, **attribute)[0] - step.result for attribute in nudged)
+    return sum((np.nan_to_num(np.abs(effect), posinf=0) for effect in effects), 0.0)
+
+
+def _is_rounded(attribute: Any) -> bool:
+    """A short binary fraction, such as 1 or 0.75, is the same number in every type."""
+    return isinstance(attribute, float) and attribute * 1024 % 1 != 0
 
 
 def either(kind: str, select: Callable[[Step], Rule]) -> Rule:

@@ -183,3 +183,11 @@ def test_flat_regions_of_both_signs_may_drift_in_a_plain_sum(check_recording):
 def test_an_output_that_is_an_input_must_come_back_unchanged(check_recording):
     model = make_model([node("Neg", "x", "y")], {"x": X}, outputs=["y", "x"])
     assert found(check_recording(model, X, y=-X, x=X + 1)) == [("wrong", "x")]
+
+
+def test_the_other_reading_of_an_open_point_passes_with_a_note(check_recording):
+    """The last window hangs over the end: it may divide by one element, or by the kernel's two."""
+    attributes = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    model, feeds = single_node("AveragePool", np.float32([[[1, 3, 8]]]), **attributes)
+    results = [check_recording(model, feeds, y0=np.float32([[[2, last]]])) for last in (8, 4, 6)]
+    assert [(result.verdict, len(result.notes)) for result in results] == [("pass", 0), ("pass", 1), ("fail", 0)]
