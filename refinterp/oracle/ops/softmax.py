@@ -69,9 +69,13 @@ def softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
 
 
 def log_softmax_limit(x: Tensor, y: Tensor, axis: int, dtype: np.dtype) -> Tensor:
-    """The form x - (max + log Σ) rounds at the size of the maximum. That is honest until it costs half the digits."""
+    """The form x - (max + log Σ) rounds at the size of the maximum. That is honest until it costs half the digits.
+
+    The logarithm may be a short polynomial: oneDNN's was measured 62 u off, in absolute terms.
+    """
     unit, top = precision(dtype).unit, k.reduce("max", x, axis)
     per_row = _sum_error(k.exp(y), axis, dtype) + unit * np.minimum(np.abs(top), unit**-0.5)
+    per_row += 96 * min(unit, precision(FLOAT32).unit)
     return _open_if_infinite(k.affine(np.where(np.isinf(y), 0, np.abs(y)), 6 * unit, per_row), top)
 
 
