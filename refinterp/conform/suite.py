@@ -27,7 +27,7 @@ def select(names: Collection[str]) -> list[str]:
 
 
 def cases_of(operator: str, seed: int, number: int | None) -> list[Case]:
-    """A generated case depends only on its operator and its name, so it is the same in every run and on every target."""
+    """A generated case depends only on its operator and its name, so every run and target gets the same."""
     indices = range(number or _default_number(operator)) if operator in GENERATORS else ()
     labels = [str(index) + f"-seed{seed}" * bool(seed) for index in indices]
     generated = [generate(operator, Random(f"{operator}-{label}"), f"case-{label}") for label in labels]

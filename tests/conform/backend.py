@@ -20,8 +20,8 @@ def _rewrite(node, habits):
     if node.op_type not in habits:
         return
     match node.op_type:
-        case "HardSigmoid" if all(attribute.name != "alpha" for attribute in node.attribute):
-            node.attribute.append(helper.make_attribute("alpha", 0.25))
+        case "HardSigmoid" if all(attribute.name != "beta" for attribute in node.attribute):
+            node.attribute.append(helper.make_attribute("beta", 1.0))
         case "Floor":
             node.op_type = "Ceil"
         case "Not":

@@ -1,4 +1,4 @@
-"""The generated cases that onnxruntime 1.32 gets wrong, each with the spec's rule. docs/known-bugs.md lists them too."""
+"""The generated cases that onnxruntime 1.32 gets wrong, each with the spec's rule."""
 
 import numpy as np
 

@@ -10,6 +10,10 @@ from refinterp.cache import cache_folder
 from refinterp.checking.settings import Settings
 from refinterp.conform import node_tests, suite
 from refinterp.conform.run import run_suite
+from refinterp.errors import BadInput
+from refinterp.model.values import identical
+from refinterp.report import json_file, terminal
+from refinterp.report.matrix_terminal import MatrixPage
 from tests.cli.harness import refinterp
 
 BACKEND = "backend:tests.conform.backend"
@@ -28,17 +32,20 @@ def results(path):
     return {(result["model"], result["target"]): result for result in json.loads(path.read_text())["results"]}
 
 
-def test_a_right_target_passes(tmp_path):
-    run = conform(tmp_path, "--ops Not,Xor --cases 3")
-    assert run.returncode == 0
-    assert run.stdout.startswith("PASS  onnxruntime")
-    assert "12 cases: 12 right" in run.stdout
+def test_a_right_target_passes():
+    report = run_suite([], ["Not", "Xor"], Settings(), cases=3)
+    assert report.exit_status == 0
+    headline, tally, *_ = terminal.render(report, layout=MatrixPage).splitlines()
+    assert headline.endswith("no fault in 2 of 2 operators")
+    assert tally == "  12 cases: 12 right"
 
 
 def test_a_fault_is_shrunk_explained_and_reproduced(tmp_path):
-    run = conform(tmp_path, f"-t {BACKEND} --option habits=HardSigmoid --ops HardSigmoid --json r.json --repro repro")
+    run = conform(
+        tmp_path, f"-t {BACKEND} --option habits=HardSigmoid --ops HardSigmoid --cases 8 --json r.json --repro repro"
+    )
     assert run.returncode == 1
-    assert "behaves as if alpha=0.25" in run.stdout
+    assert "behaves as if beta=1" in run.stdout
     [result] = results(tmp_path / "r.json").values()
     first, *others = (finding for finding in result["findings"] if finding["kind"] == "wrong")
     assert others
@@ -64,7 +71,9 @@ def test_the_matrix_tells_the_four_states_apart_in_every_format(tmp_path):
 
 def test_a_baseline_excuses_only_what_it_holds(tmp_path):
     words = f"-t {BACKEND} --ops Floor,Not --cases 1 --option habits=Floor"
-    assert conform(tmp_path, f"{words} --json old.json").returncode == 1
+    old = run_suite([BACKEND], ["Floor", "Not"], Settings(options={"habits": "Floor"}), cases=1)
+    assert old.exit_status == 1
+    (tmp_path / "old.json").write_text(json_file.render(old))
     assert conform(tmp_path, f"{words} --baseline old.json").returncode == 0
     worse = conform(tmp_path, f"{words},Not --baseline old.json")
     assert worse.returncode == 1
@@ -79,18 +88,22 @@ def test_a_dead_process_costs_only_its_operator(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("target", "operator", "message"),
     [
-        ("--ops maxpool", "did you mean MaxPool?"),
-        ("--ops ,", "names no operator"),
-        ("--target recorded:x.npz", "needs a framework"),
-        ("--target backend:no_such_module --ops Not", "no_such_module"),
+        ("onnxruntime", "maxpool", "did you mean MaxPool"),
+        ("recorded:x.npz", "Not", "needs a framework"),
+        ("backend:no_such_module", "Not", "no_such_module"),
     ],
 )
-def test_bad_input(tmp_path, words, message):
-    run = conform(tmp_path, words)
+def test_bad_input(target, operator, message):
+    with pytest.raises(BadInput, match=message):
+        run_suite([target], [operator], Settings())
+
+
+def test_an_empty_list_of_operators_is_not_all_of_them(tmp_path):
+    run = refinterp(tmp_path, "conform --ops ,")
     assert run.returncode == 2
-    assert message in run.stderr
+    assert "names no operator" in run.stderr
 
 
 def test_a_chain_is_selected_with_all_of_its_operators():
@@ -98,11 +111,11 @@ def test_a_chain_is_selected_with_all_of_its_operators():
     assert suite.select(["Pad+MaxPool"]) == ["Pad+MaxPool"]
 
 
-def test_a_case_depends_on_its_name_alone():
-    few, many, other = (suite.cases_of("Conv+Add", seed, number) for seed, number in [(0, 1), (0, 3), (1, 1)])
-    assert few[0].model.to_proto() == many[0].model.to_proto()
-    assert few[0].model.name != other[0].model.name
-    assert few[0].model.weights.keys() != other[0].model.weights.keys() or few[0].model.proto != other[0].model.proto
+def test_a_case_depends_on_the_seed_but_not_on_the_number_of_cases():
+    few, many, other = (suite.cases_of("Conv+Add", seed, number)[0] for seed, number in [(0, 1), (0, 3), (1, 1)])
+    assert few.model.to_proto() == many.model.to_proto()
+    assert few.model.name != other.model.name
+    assert not identical(list(few.feeds.values()), list(other.feeds.values()))
 
 
 @pytest.mark.slow
