@@ -11,7 +11,7 @@ import onnx
 from refinterp.errors import InvalidNode, LimitExceeded, RefinterpError, UnsupportedOperator
 from refinterp.model.dtypes import FLOAT64, from_onnx, is_float
 from refinterp.model.graph import Node
-from refinterp.model.limits import require_size
+from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.values import Data, Tensor, Typed, typed, widen
 from refinterp.oracle.allowance import Step
 from refinterp.oracle.attributes import attributes_of
@@ -51,6 +51,7 @@ class Call:
         if schema is not None and len(node.inputs) > schema.max_input:
             raise ValueError(f"it has {len(node.inputs)} inputs, but {schema.name}-{version} takes {schema.max_input}")
         self.attributes = attributes_of(node.proto, schema)
+        self._most_elements = ELEMENTS.value()
         self._passing = operator.passing(len(node.inputs))
         self._type_sources = _type_sources(operator.domain, operator.name, version, len(node.inputs), len(node.outputs))
 
@@ -92,7 +93,12 @@ class Call:
         return arguments, keywords
 
     def _results(self, returned: Any, inputs: Sequence[Typed | None]) -> list[Typed]:
+        if type(returned) is np.ndarray and len(self._type_sources) == 1 and returned.size <= self._most_elements:
+            return [_declare(returned, self._type_sources[0], inputs)]  # nearly every node
         results = returned if type(returned) is tuple else (returned,)
+        for result in results:
+            if isinstance(data := result.data if isinstance(result, Typed) else result, np.ndarray):
+                require_size(data.shape)
         if any(self.node.outputs[len(results) :]):
             raise ValueError(f"it has {len(self.node.outputs)} outputs, but gives {len(results)}")
         return [_declare(result, source, inputs) for result, source in zip(results, self._type_sources, strict=False)]
@@ -103,23 +109,22 @@ TypeSource = tuple[int, ...] | np.dtype
 
 
 def _declare(result: Any, source: TypeSource, inputs: Sequence[Typed | None]) -> Typed:
-    data = result.data if isinstance(result, Typed) else result
-    if isinstance(data, np.generic):
-        data = np.asarray(data)
-    if isinstance(data, np.ndarray) and data.size > 1024:
-        require_size(data.shape)
     if isinstance(result, Typed):
-        return Typed(data, result.dtype)
-    own = typed(data)
+        return Typed(np.asarray(result.data), result.dtype) if isinstance(result.data, np.generic) else result
+    own = typed(np.asarray(result) if isinstance(result, np.generic) else result)
     if own.dtype != FLOAT64:
         return own
-    if isinstance(source, np.dtype):
-        declared = source
-    else:
-        declared = next((value.dtype for index in source if (value := inputs[index]) is not None), FLOAT64)
-    if isinstance(data, np.ndarray) and not is_float(declared):
+    declared = source if isinstance(source, np.dtype) else _first_type(source, inputs)
+    if isinstance(own.data, np.ndarray) and not is_float(declared):
         raise TypeError(f"a float result can't be declared {declared}")
-    return Typed(data, declared)
+    return Typed(own.data, declared)
+
+
+def _first_type(indices: tuple[int, ...], inputs: Sequence[Typed | None]) -> np.dtype:
+    for index in indices:
+        if (value := inputs[index]) is not None:
+            return value.dtype
+    return FLOAT64
 
 
 @cache

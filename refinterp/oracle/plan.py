@@ -10,7 +10,7 @@ from refinterp.errors import UnsupportedOperator
 from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.functions import function_body
 from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
-from refinterp.model.tensors import sparse_to_array, to_array
+from refinterp.model.tensors import read_only, sparse_to_array, to_array
 from refinterp.model.values import Tensor, Typed, narrow, typed
 from refinterp.oracle.allowance import by_sensitivity
 from refinterp.oracle.call import Call, blaming
@@ -71,13 +71,21 @@ class Plan:
     ) -> None:
         self.outputs = outputs
         self.linker = linker
-        self.calls = [linker.bind(node) for node in nodes]
-        self._last_uses = last_uses(nodes, keep=outputs)
+        self._constants: Scope = {}
+        self._calls = []
+        for call in map(linker.bind, nodes):
+            if (call.node.domain, call.node.op_type) == ("", "Constant") and call.node.writes:  # exports have thousands
+                [(data, dtype)] = call.run((), {}, Evaluation())
+                self._constants[call.node.outputs[0]] = Typed(read_only(data), dtype)
+            else:
+                self._calls.append(call)
+        self._last_uses = last_uses([call.node for call in self._calls], keep=outputs)
         self._shape_arithmetic = shape_arithmetic(nodes, constants)
 
     def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """Consumes `scope`: each tensor leaves it after its last use."""
-        for call in self.calls:
+        scope.update(self._constants)
+        for call in self._calls:
             node = call.node
             inputs = [scope[name] if name else None for name in node.inputs]
             if node in self._shape_arithmetic:
