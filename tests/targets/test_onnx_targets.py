@@ -203,5 +203,4 @@ def test_a_model_over_two_gigabytes_needs_at_most_three_times_its_size(tmp_path)
                 peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
             time.sleep(0.05)
     (tmp_path / "large.onnx.data").unlink()
-    print(peak / (9 * weight.nbytes))
     assert process.returncode == 0 and 2**31 < peak <= 3 * 9 * weight.nbytes
