@@ -44,6 +44,8 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
 
 def prepare(path: str, tensors: Optional[List[str]], request: Dict[str, Any]) -> Callable:
     keras = layers.library(request["format"])
+    if hasattr(keras, "config"):
+        keras.config.disable_traceback_filtering()  # it would drop the frames that name the layer
     with _naming_the_layer():
         model = _load(keras, path, request["allow_code"])
         if tensors is None:

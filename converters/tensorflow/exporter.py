@@ -8,8 +8,9 @@ import tf2onnx
 from ..naming import tensor_name
 from . import conversion, files, safety
 
-_NOT_LAYERS = ("Placeholder", "Identity", "IdentityN", "While", "StatelessWhile")
-"""tf2onnx turns a loop into one recurrent operator only if nothing else reads the loop's counters and lists."""
+_NOT_LAYERS = ("Placeholder", "Identity", "IdentityN", "While", "StatelessWhile", "TensorListStack")
+"""tf2onnx turns a loop into one recurrent operator only if nothing else reads the loop's counters and lists.
+That operator gives every step, also where TensorFlow stacks only the last."""
 
 
 def describe() -> str:

@@ -12,28 +12,28 @@ from .files import reach, read_graph_def
 _HARMLESS_STATE = re.compile(
     r"Assert|If|While|Case|StatefulPartitionedCall|Multinomial|TruncatedNormal|Random(?!Dataset|.*Queue)\w+|"
     r"Variable(V2|Shape)?|VarHandleOp|VarIsInitializedOp|(Read|Assign\w*)VariableOp|Resource(Gather|Scatter)\w*|"
-    r"(Destroy|DisableCopyOn)\w+|TensorArray\w*|Stack\w*|(Mutable\w*)?HashTable\w*|LookupTable\w+|InitializeTable(V2)?"
+    r"(Destroy|DisableCopyOn)\w+|TensorArray\w*|Stack\w*|(Mutable\w*)?HashTable\w*|LookupTable\w+|"
+    r"InitializeTable(V2)?|Resource(Sparse)?Apply\w+"
 )
+_CHECKPOINTS = {"SaveV2", "RestoreV2", "MergeV2Checkpoints"}
 _HARMFUL_WITHOUT_STATE = re.compile(r"\w*(PyFunc|Files?$|Dataset|Debug|Rpc)\w*|ImmutableConst|Abort")
 
 
 def code_in(path: str) -> List[str]:
     if not os.path.isdir(path):
-        graph = read_graph_def(path)
-        return _harmful(_Graph(graph).run_by(node.name for node in graph.node))
+        return _harmful(_Graph(read_graph_def(path)).operations())
     with open(os.path.join(path, "saved_model.pb"), "rb") as file:
         return [reason for meta in SavedModel.FromString(file.read()).meta_graphs for reason in _code_in_saved(meta)]
 
 
 def _code_in_saved(meta: Any) -> List[str]:
     """Every SavedModel can write and read its checkpoint. Loading only reads it, and nothing else may do either."""
-    graph, saver = _Graph(meta.graph_def), meta.saver_def
-    saving, restoring = graph.reached([saver.save_tensor_name]), graph.reached([saver.restore_op_name])
-    used = [node.name for node in meta.graph_def.node if node.name not in saving | restoring]
-    used += [info.name for signature in meta.signature_def.values() for info in signature.outputs.values()]
+    graph = _Graph(meta.graph_def)
+    used = [info.name for signature in meta.signature_def.values() for info in signature.outputs.values()]
     used += [name for collection in meta.collection_def.values() for name in collection.node_list.value]
     used += [_function(name) for name in meta.object_graph_def.concrete_functions]
-    return _harmful(graph.run_by(used) | (graph.run_by(restoring) - {"RestoreV2"}))
+    restoring = graph.run_by([meta.saver_def.restore_op_name]) - {"RestoreV2"}
+    return _harmful(graph.run_by(used) | restoring | (graph.operations() - _CHECKPOINTS))
 
 
 def _harmful(operations: Set[str]) -> List[str]:
@@ -54,11 +54,11 @@ class _Graph:
         for function in graph.library.function:
             self._parts.setdefault(_function(function.signature.name), []).extend(function.node_def)
 
-    def reached(self, names: Iterable[str]) -> Set[str]:
-        return reach(map(_node, names), self._needs)
+    def operations(self) -> Set[str]:
+        return {node.op for nodes in self._parts.values() for node in nodes}
 
     def run_by(self, names: Iterable[str]) -> Set[str]:
-        return {node.op for name in self.reached(names) for node in self._parts.get(name, ())}
+        return {node.op for name in reach(map(_node, names), self._needs) for node in self._parts.get(name, ())}
 
     def _needs(self, name: str) -> Iterator[str]:
         for node in self._parts.get(name, ()):

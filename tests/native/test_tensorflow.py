@@ -15,11 +15,17 @@ def test_converts_and_passes(example, name):
     assert {score.operator for score in native.scores} == operations
 
 
-@pytest.mark.parametrize(("name", "operation"), [("writes_file", "WriteFile"), ("py_func.pb", "PyFunc")])
+def test_a_loop_that_keeps_only_its_last_step_passes(awkward):
+    assert refinterp.check(awkward("exported_lstm")).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "operation"), [("writes_file", "WriteFile"), ("writes_checkpoint", "SaveV2"), ("py_func.pb", "PyFunc")]
+)
 def test_a_graph_that_runs_code_or_touches_files_is_refused(awkward, name, operation):
     with pytest.raises(refinterp.BadInput, match=f"the operation {operation}.*--allow-code"):
         refinterp.check(awkward(name))
-    assert not awkward("written.txt").exists()
+    assert not list(awkward(".").glob("written*"))
 
 
 def test_an_operation_that_the_exporter_lacks_is_unchecked_and_the_rest_is_judged(awkward):

@@ -25,6 +25,8 @@ picture = layers.Conv2D(4, 3, groups=2, name="twin")(layers.Resizing(9, 9, "near
 outputs = {"text": head(text), "picture": keras.ops.abs(picture)}
 keras.Model({"words": words, "image": image}, outputs).save("mixed.keras")
 
+keras.Sequential([keras.Input((4, 3)), layers.LSTM(3), layers.Dense(2)]).export("exported_lstm")
+
 x = tf_keras.Input((1,), dtype=tf.string)
 tf_keras.Model(x, tf_keras.layers.TimeDistributed(tf_keras.layers.Lambda(lambda x: x, name="inside"))(x[:, None])).save(
     "wrapped_lambda.h5"
@@ -46,6 +48,8 @@ def after(operation, x):
 
 
 save("writes_file", lambda x: after(tf.io.write_file(os.path.abspath("written.txt"), "text"), x))
+checkpoint = {"prefix": os.path.abspath("written"), "tensor_names": ["x"], "shape_and_slices": [""]}
+save("writes_checkpoint", lambda x: after(tf.raw_ops.SaveV2(**checkpoint, tensors=[x]), x))
 save("lgamma", lambda x: tf.math.lgamma(tf.abs(x) + 1))
 
 with tf.Graph().as_default() as graph:
