@@ -99,7 +99,9 @@ def _attributes(failure: Failure) -> set[str]:
 
 
 def _element_type(case: Case) -> np.dtype:
-    return next((tensor.dtype for tensor in tensors_in([*case.feeds.values(), *case.model.weights.values()])), FLOAT32)
+    """That of the first input, passing over a condition."""
+    types = [tensor.dtype for tensor in tensors_in([*case.feeds.values(), *case.model.weights.values()])]
+    return min(types, key=lambda dtype: dtype.kind == "b", default=FLOAT32)
 
 
 def _intricacy(failure: Failure) -> tuple[object, ...]:

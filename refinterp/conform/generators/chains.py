@@ -33,11 +33,8 @@ def _follow(s: Sketch, operator: str, x: str, shape: list[int]) -> str:
         return _clip(s, x)
     if operator in ("Add", "Sub", "Mul", "Div"):
         other = s.array(s.numbers.uniform(0.5, 2, s.broadcastable(shape)) * s.pick(1, -1))
-        return (
-            s.add(operator, *s.pick((x, other), (x, other), (other, x)))
-            if operator != "Div"
-            else s.add("Div", x, other)
-        )
+        swapped = operator != "Div" and s.pick(False, False, True)
+        return s.add(operator, other, x) if swapped else s.add(operator, x, other)
     return s.add(operator, x)
 
 
@@ -90,7 +87,10 @@ def transpose_then(s: Sketch) -> None:
     rank = s.between(2, 4)
     first, second = (s.random.sample(range(rank), rank) for _ in range(2))
     x = s.add("Transpose", s.plain([3] * rank), perm=first)
-    operands = s.random.sample([x, s.plain([3] * s.between(1, rank))], 2) if _last(s) == "MatMul" else [x]
+    operands: list[Operand] = [x]
+    if _last(s) == "MatMul":
+        operands.append(s.plain([3] * s.between(1, rank)))
+        operands = s.random.sample(operands, 2)
     s.add(_last(s), *operands, perm=second, axis=s.maybe(s.axis(rank)), axes=s.axes(rank))
 
 

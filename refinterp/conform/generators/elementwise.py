@@ -124,8 +124,9 @@ def where(s: Sketch) -> None:
 def castable(s: Sketch, *types: type) -> Tensor:
     """Values that every one of these types can hold, give or take a fraction or the last digits."""
     x = s.values(s.shape())
-    ranges = [integer_range(np.dtype(t)) for t in (*types, s.dtype) if np.dtype(t).kind in "iu"]
-    lows, highs = zip(*ranges, (-60000, 60000) if np.float16 in (*types, s.dtype) else (-(2**62), 2**62), strict=True)
+    dtypes = [*map(np.dtype, types), s.dtype]
+    ranges = [integer_range(dtype) for dtype in dtypes if dtype.kind in "iu"]
+    lows, highs = zip(*ranges, (-60000, 60000) if np.float16 in dtypes else (-(2**62), 2**62), strict=True)
     return x if s.dtype.kind == "b" else s.array(np.clip(x, max(lows), min(highs)))
 
 

@@ -49,8 +49,8 @@ def quantize_dynamically(s: Sketch) -> None:
 @generator("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
 def quantized_product(s: Sketch) -> None:
     first, second, attributes = convolution_shapes(s) if "Conv" in s.operator else (*matmul_shapes(s), {})
-    types = s.dtype, s.pick(np.uint8, np.int8)
-    a, b = map(_codes, (s, s), types, (first, second))
+    types = s.dtype, np.dtype(s.pick(np.uint8, np.int8))
+    a, b = _codes(s, types[0], first), _codes(s, types[1], second)
     a_zero, b_zero = (zero_point(s, dtype) for dtype in types)
     if s.operator.endswith("Integer"):
         s.node(a, b, s.maybe(a_zero), s.maybe(b_zero), **attributes)
