@@ -88,6 +88,8 @@ def _finding(problem: Problem) -> Finding:
     worst = problem.judgement.worst if problem.judgement else None
     mismatch = worst.mismatch if worst else None
     message = problem.message or (worst.malformed if worst else "")
+    for node in problem.nodes[:1]:  # the oracle's errors name the node, which a finding does already
+        message = message.removeprefix(f"{node.op_type} node {node.name!r}: ")
     if not message:
         message = "right node by node, but wrong as shipped" if problem.as_shipped else "outside the allowance"
     elif problem.kind == "optimizer" and worst:

@@ -1,13 +1,14 @@
 """The smallest model, with the smallest inputs, on which a fault still shows."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from refinterp import progress
 from refinterp.checking.case import Case, cut_out, shown_by
-from refinterp.checking.judge import judge
+from refinterp.checking.judge import Judgement, judge
 from refinterp.checking.problem import Problem
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
@@ -81,11 +82,8 @@ class _Attempts:
         runs = Runner(oracle, self._target).runs(case.model.nodes, case.feeds, (), optimize=problem.as_shipped)
         try:
             for trace in itertools.islice(runs, RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1):
-                judgements = judge(oracle, trace, shown_by(problem)) if problem.judgement else []
-                if any(
-                    judgement.status == "wrong" and _is_alike(judgement.worst.malformed, problem)
-                    for judgement in judgements
-                ):
+                old = problem.judgement
+                if old is not None and any(_is_alike(new, old) for new in judge(oracle, trace, shown_by(problem))):
                     return True
         except TargetFailure as failure:
             self.hung |= isinstance(failure, Hung)
@@ -93,9 +91,18 @@ class _Attempts:
         return False
 
 
-def _is_alike(malformed: str, problem: Problem) -> bool:
-    """A smaller case must not trade wrong values for a wrong shape, which may be another fault."""
-    return problem.judgement is not None and bool(malformed) == bool(problem.judgement.worst.malformed)
+def _is_alike(new: Judgement, old: Judgement) -> bool:
+    """A smaller case must not trade wrong values for a wrong shape, or a plain error for a marginal one."""
+    same_kind = new.status == "wrong" and bool(new.worst.malformed) == bool(old.worst.malformed)
+    return same_kind and not _gap(new) < _gap(old) / 16
+
+
+def _gap(judgement: Judgement) -> float:
+    """At the worst element. NaN where that says nothing."""
+    worst = judgement.worst.mismatch.worst if judgement.worst.mismatch else None
+    if worst is None or isinstance(worst.got, str) or isinstance(worst.expected, str):
+        return math.nan
+    return abs(worst.got - worst.expected)
 
 
 def _arrays(case: Case) -> dict[str, Tensor]:

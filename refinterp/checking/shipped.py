@@ -40,11 +40,15 @@ class Shipped:
     def __init__(self, runner: Runner, exposed: Exposed, repeat: int) -> None:
         self._runner, self._oracle, self._exposed, self._repeat = runner, runner.oracle, exposed, repeat
         self._runs = OptimizedRuns(runner, exposed, repeat)
-        self._settled: set[Node] = set()
-        """Nodes whose fault is known, or that can't be judged. The graph is cut around them."""
+        self._known: list[set[Node]] = []
+        """Groups and single nodes whose fault is known, or that can't be judged. The graph is cut around them."""
         self._latest: tuple[set[str], Screened] | None = None
         self._found: list[Problem] = []
         self.notes: list[str] = []
+
+    @property
+    def _settled(self) -> set[Node]:
+        return set().union(*self._known)
 
     def check(self) -> list[Problem]:
         exposed, runs = self._exposed, self._runs
@@ -63,8 +67,8 @@ class Shipped:
 
     def _search(self, uncut: list[Trace]) -> None:
         exposed, runs = self._exposed, self._runs
-        self._settled = {node for node, j in exposed.judgements.items() if j.status == "wrong" or j.error}
-        self._settled |= {node for node, problem in exposed.problems.items() if problem.kind == "nondeterministic"}
+        self._known = [{node} for node, j in exposed.judgements.items() if j.status == "wrong" or j.error]
+        self._known += [{node} for node, problem in exposed.problems.items() if problem.kind == "nondeterministic"]
         amplifiers = amplifier_cuts(self._runner.model, runs.nodes, exposed.judgements, exposed.values)
         if not amplifiers and not self._settled:
             self._latest = set(), self._screen(uncut, runs.nodes, set())
@@ -118,8 +122,8 @@ class Shipped:
         return self._screen(self._runs.part(nodes, cuts), nodes, cuts)
 
     def _screen(self, traces: list[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
-        producers = self._runner.model.producers
-        outputs = {name for name in self._runs.outputs(nodes, cuts) if producers[name] not in self._settled}
+        producers, settled = self._runner.model.producers, self._settled
+        outputs = {name for name in self._runs.outputs(nodes, cuts) if producers[name] not in settled}
         return [(trace, screen(self._oracle, trace, outputs & self._new_in(trace, nodes))) for trace in traces]
 
     def _new_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:
@@ -165,7 +169,7 @@ class Shipped:
     def _confirm(self, group: list[Node], cuts: set[str]) -> bool:
         """Whether the group is wrong, and so dealt with. It is no finding if only our own cuts make it wrong."""
         inner = {name for node in group for name in node.reads if name in cuts}.difference(boundary(group))
-        screened = self._part(group, cuts - inner) if self._settled.isdisjoint(group) else []
+        screened = [] if any(known.issubset(group) for known in self._known) else self._part(group, cuts - inner)
         if lead := self._wrong(screened):
             self._record(group, lead, moves=_jumps(lead.judgement, [trace for trace, _ in screened]))
         elif inner and (lead := self._wrong(self._part(group, cuts))):
@@ -181,7 +185,7 @@ class Shipped:
         self._settle_group(group)
 
     def _settle_group(self, group: list[Node]) -> None:
-        self._settled.update(group)
+        self._known.append(set(group))
         self._latest = None
 
 

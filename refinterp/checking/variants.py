@@ -120,7 +120,7 @@ def _other_outputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterat
 
 def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterator[Variant]:
     tensors = case.tensors
-    for index, name in enumerate(node.inputs):
+    for index, name in reversed(list(enumerate(node.inputs))):  # parameters are mistaken more often than data
         formal = _formal(schema.inputs, index)
         if name and schema.inputs[min(index, len(schema.inputs) - 1)].option == Option.Optional:
             changed = _copy(node)

@@ -16,6 +16,7 @@ from refinterp.oracle.allowance import Bound, Rule, Step, bounds_of, exact
 from refinterp.oracle.call import blaming
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.kernels.interface import Kernels
+from refinterp.oracle.liberties import Liberties
 from refinterp.oracle.plan import Linker, rounded
 from refinterp.oracle.sensitivity import Sampled, Sampler, Unstable
 
@@ -61,6 +62,10 @@ class Oracle:
     @cached_property
     def _shape_arithmetic(self) -> set[Node]:
         return shape_arithmetic(self.model.nodes, self.model.weights)
+
+    @cached_property
+    def _liberties(self) -> Liberties:
+        return Liberties(self.model)
 
     def expect(
         self,
@@ -153,29 +158,12 @@ class Oracle:
         rule: Rule,
         bounds: Sequence[Bound],
     ) -> list[Sampled]:
-        if self._may_be_skipped(node, scope, results[0]):
-            bounds, rule = [Bound(np.abs(widen(results[0].data)) * (2 * precision(results[0].dtype).unit))], exact
+        if wider := self._liberties.bound(node, {name: x.value for name, x in scope.items()}, results[0]):
+            bounds, rule = [wider], exact
         try:
             return sampler.advance(self.linker.bind(node), scope, results, rule, bounds)
         except LimitExceeded as error:
             raise Unstable(f"rounding can keep {node.name!r} from ending") from error
-
-    def _may_be_skipped(self, node: Node, scope: Mapping[str, Sampled], result: Typed) -> bool:
-        """Extra precision passes, so a Cast to a narrower float may be left out, unless an integer depends on it."""
-        if node.op_type not in ("Cast", "CastLike") or result.dtype.itemsize < 2 or not is_float(result.dtype):
-            return False
-        source = scope[node.inputs[0]].value.dtype
-        return is_float(source) and precision(source).unit < precision(result.dtype).unit and self._stays_float(node)
-
-    def _stays_float(self, cast: Node) -> bool:
-        for consumer in self.model.consumers.get(cast.writes[0], ()):
-            if consumer.op_type in ("Floor", "Ceil", "Round"):
-                return False
-            if consumer.op_type == "Cast":
-                result = self.model.types.get(consumer.writes[0])
-                if result is None or not is_float(element_type(result) or FLOAT64) or not self._stays_float(consumer):
-                    return False
-        return True
 
 
 def _expectation(sampled: Sampled, bound: Bound, rule: Rule) -> Expectation:

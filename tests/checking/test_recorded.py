@@ -191,3 +191,12 @@ def test_the_other_reading_of_an_open_point_passes_with_a_note(check_recording):
     model, feeds = single_node("AveragePool", np.float32([[[1, 3, 8]]]), **attributes)
     results = [check_recording(model, feeds, y0=np.float32([[[2, last]]])) for last in (8, 4, 6)]
     assert [(result.verdict, len(result.notes)) for result in results] == [("pass", 0), ("pass", 1), ("fail", 0)]
+
+
+def test_constants_may_be_folded_together(check_recording):
+    x, mean, scale = 100 + normal(256), np.float32(100.1), np.float32(0.37)
+    nodes = [node("Sub", "x, mean", "centred"), node("Mul", "centred, scale", "y")]
+    model = make_model(nodes, {"x": x}, weights={"mean": mean, "scale": scale})
+    folded = x * scale - mean * scale
+    assert check_recording(model, x, y=folded).verdict == "pass"
+    assert check_recording(model, x, y=folded * np.float32(1.001)).verdict == "fail"
