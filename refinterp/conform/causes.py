@@ -52,16 +52,17 @@ def _described(failure: Failure, finding: Finding) -> tuple[Failure, Finding]:
 
 
 def _split(group: Cause, target: Target, settings: Settings) -> Iterator[Cause]:
-    """Wrong results that nothing explains share a cause only if they have the attributes that it turns out to need."""
+    """Wrong results that nothing explains share a cause only if they have the traits that it turns out to need."""
     while group and group[0][1].kind in ("wrong", "optimizer"):
         (failure, finding), *others = group
-        if (simpler := _simplified(failure, target, settings)) is not failure:
+        simpler = _simplified(failure, target, settings)
+        if simpler is not failure or not finding.explanation:  # a search of many cases gives up on the later ones
             [[(_, found)]] = _grouped([simpler])
             if finding.explanation in ("", found.explanation):
                 failure, finding = simpler, found
-        needed = set() if group[0][1].explanation else _attributes(failure)
-        yield [(failure, finding), *(other for other in others if needed <= _attributes(other[0]))]
-        group = [other for other in others if not needed <= _attributes(other[0])]
+        needed = set() if group[0][1].explanation else _traits(failure)
+        yield [(failure, finding), *(other for other in others if needed <= _traits(other[0]))]
+        group = [other for other in others if not needed <= _traits(other[0])]
     if group:
         yield group
 
@@ -94,8 +95,12 @@ def _symptom(failure: Failure) -> tuple[object, ...]:
     return problem.kind, [node.op_type for node in problem.nodes], wrong_values
 
 
-def _attributes(failure: Failure) -> set[str]:
-    return {attribute.name for node in failure.problem.nodes for attribute in node.proto.attribute}
+def _traits(failure: Failure) -> set[str | int]:
+    """The names of the attributes that are set, and the position of the output that is wrong."""
+    problem = failure.problem
+    names = [attribute.name for node in problem.nodes for attribute in node.proto.attribute]
+    wrong = problem.judgement.worst.tensor if problem.judgement else None
+    return {*names, *(node.outputs.index(wrong) for node in problem.nodes if wrong in node.outputs)}
 
 
 def _element_type(case: Case) -> np.dtype:
@@ -107,4 +112,4 @@ def _element_type(case: Case) -> np.dtype:
 def _intricacy(failure: Failure) -> tuple[object, ...]:
     """Plain cases come first, but not tiny ones, which many explanations fit by chance."""
     size = sum(tensor.size for tensor in tensors_in(list(failure.case.feeds.values())))
-    return size < 8, _element_type(failure.case) != FLOAT32, len(_attributes(failure)), size
+    return size < 8, _element_type(failure.case) != FLOAT32, len(_traits(failure)), size

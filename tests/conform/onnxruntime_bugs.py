@@ -13,8 +13,13 @@ def has_known_bug(case):
     match node.op_type:
         case "AveragePool" | "LpPool" | "MaxPool":  # SAME gives ceil(size / stride) windows, whatever the dilations
             return attributes.get("auto_pad", "").startswith("SAME") and max(attributes.get("dilations", [1])) > 1
-        case "Attention" | "Shrink":  # float64 is to be computed in float64
-            return x.dtype == np.float64
+        case "Attention" | "Shrink" if x.dtype == np.float64:  # it is to be computed in float64
+            return True
+        case "Attention":
+            return len(inputs) > 3 and _has_a_row_of_the_lowest_number(inputs[3], attributes.get("is_causal"))
+        case "ConvTranspose" if attributes.get("auto_pad", "").startswith("SAME"):  # SAME gives size * stride elements
+            spans = (np.array(inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
+            return "output_shape" not in attributes and any(spans < attributes.get("strides", 1))
         case "ConvInteger" | "MatMulInteger":  # only the 32-bit sum may overflow
             return _saturates_16_bits(x, inputs[1])
         case "QLinearConv" | "QLinearMatMul":
@@ -30,6 +35,12 @@ def has_known_bug(case):
                 "keep_aspect_ratio_policy" in attributes and min(attributes["axes"]) < 0
             )
     return False
+
+
+def _has_a_row_of_the_lowest_number(mask, is_causal):
+    """Only a row of -inf counts as fully masked, and gives zeros."""
+    visible = mask > np.finfo(np.float32).min
+    return not (np.tril(visible) if is_causal else visible).any(axis=-1).all()
 
 
 def _saturates_16_bits(a, b):

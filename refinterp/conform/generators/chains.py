@@ -63,7 +63,8 @@ def shared_statistics(s: Sketch) -> None:
     """Two branches whose constants are the same tensors: folding one must leave the other's alone."""
     x, weight = s.tensor(s.plain([1, 3, 4, 4])), s.tensor(s.plain([3, 3, 1, 1]), "W")
     shared = [s.tensor(tensor, "statistic") for tensor in statistics(s, 3)]
-    convolved = [s.add("Conv", x, w, kernel_shape=[1, 1]) for w in (weight, s.pick(weight, s.plain([3, 3, 1, 1])))]
+    weights: list[Operand] = [weight, s.plain([3, 3, 1, 1])]
+    convolved = [s.add("Conv", x, w, kernel_shape=[1, 1]) for w in (weight, s.pick(*weights))]
     s.add("Add", *(s.add("BatchNormalization", y, *shared) for y in convolved))
 
 

@@ -16,9 +16,9 @@ def _image(s: Sketch, channels: int) -> Tensor:
     return s.terms([s.between(1, 2), channels, *s.several(s.pick(2, 2, 1, 3), 3, 5)])
 
 
-def statistics(s: Sketch, channels: int) -> list[Tensor]:
+def statistics(s: Sketch, channels: int, *, untrained: float = 0.25) -> list[Tensor]:
     """BatchNormalization's scale, bias, mean and variance. Those of an untrained layer are equal in pairs."""
-    if s.chance(0.25):
+    if s.chance(untrained):
         return [s.array([value] * channels) for value in (1, 0, 0, 1)]
     return [s.plain([channels]), s.plain([channels]), s.plain([channels]), s.positive([channels])]
 
@@ -26,9 +26,15 @@ def statistics(s: Sketch, channels: int) -> list[Tensor]:
 @generator("BatchNormalization")
 def batch_normalization(s: Sketch) -> None:
     channels = s.between(1, 4)
-    training = s.pick(None, None, 0, 1) if s.takes("training_mode") else None
+    training = s.pick(None, 0, 1, 1) if s.takes("training_mode") else None
     x = s.terms([5, channels]) if s.chance(0.2) else _image(s, channels)
-    s.node(x, *statistics(s, channels), outputs=3 if training else 1, training_mode=training)
+    s.node(
+        x,
+        *statistics(s, channels, untrained=0.6 if training else 0.2),
+        outputs=3 if training else 1,
+        training_mode=training,
+    )
+    s.shows_every_output = s.chance()
 
 
 @generator("GroupNormalization InstanceNormalization")
@@ -96,16 +102,17 @@ def recurrent(s: Sketch) -> None:
 
 @generator("Attention")
 def attention(s: Sketch) -> None:
-    """Every query may see the first key, so that no row is fully masked."""
+    """A row that is masked with the lowest finite number, as exporters do for padding, still has a softmax."""
     batch, queries, keys, size = s.between(1, 2), s.between(1, 4), s.between(2, 5), s.pick(4, 8)
     shared = s.between(1, 2)
     heads = shared * s.between(1, 2)
     shapes = [[batch, heads, queries, size], [batch, shared, keys, size], [batch, shared, keys, s.pick(size, 3)]]
     counts = {"q_num_heads": heads, "kv_num_heads": shared} if s.chance(0.3) else {}
-    visible = (s.numbers.random((queries, keys)) < 0.7) | (np.arange(keys) == 0)
+    visible = s.numbers.random((queries, keys)) < 0.6
+    lowest = [s.array(np.where(visible, 0, np.finfo(np.float32).min))] if s.dtype == np.float32 else []
     s.node(
         *(s.plain([b, length, h * width] if counts else [b, h, length, width]) for b, h, length, width in shapes),
-        s.maybe(visible, s.plain(visible.shape)),
+        s.pick(None, visible, s.plain(visible.shape), *lowest),
         outputs=1,
         scale=s.maybe(0.2),
         softcap=s.pick(None, None, 2.0),

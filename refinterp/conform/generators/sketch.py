@@ -62,6 +62,8 @@ class Sketch:
     def __init__(self, random: Random, operator: str, opset: int, dtype: np.dtype) -> None:
         self.random, self.operator, self.opset, self.dtype = random, operator, opset, dtype
         self.numbers = np.random.default_rng(random.getrandbits(32))
+        self.shows_every_output = True
+        """If not, a node's further outputs are named, but lead nowhere."""
         self._graph = onnx.GraphProto()
         self._feeds: dict[str, Tensor] = {}
         self._fed_weights = self.chance(0.15 if "+" in operator else 0.4)
@@ -180,7 +182,8 @@ class Sketch:
         """The outputs are the tensors that no node reads."""
         graph, opsets = self._graph, [helper.make_opsetid("", self.opset)]
         read = {tensor for node in graph.node for tensor in node.input}
-        graph.output.extend(onnx.ValueInfoProto(name=y) for node in graph.node for y in node.output if y not in read)
+        shown = [y for node in graph.node for y in node.output[: None if self.shows_every_output else 1]]
+        graph.output.extend(onnx.ValueInfoProto(name=y) for y in shown if y not in read)
         graph.name = name
         # Before IR version 4, every initializer had to be an input too.
         ir_version = max(4, helper.find_min_ir_version_for(opsets))

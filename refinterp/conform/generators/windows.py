@@ -51,6 +51,8 @@ def transposed_convolution(s: Sketch) -> None:
     """The text of opset 1 contradicts itself on where automatic padding goes, so that has explicit pads only."""
     x, w, attributes = convolution_shapes(s)
     x[1:], bias = [w[0], *(side - 2 for side in x[2:])], s.plain(x[1:2])
+    if attributes["strides"] and s.chance(0.3):  # SAME must fill the gaps that a short kernel leaves
+        attributes["strides"] = [3] * len(x[2:])
     strides = attributes["strides"] or [1] * len(x[2:])
     if s.opset < 11:
         attributes["auto_pad"] = None
