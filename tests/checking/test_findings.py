@@ -71,6 +71,7 @@ def test_a_reproducer_passes_once_the_fault_is_gone(tmp_path):
     assert run_script(folder).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["segfaults", "leaks"])
 def test_crashes_and_nondeterminism_get_reproducers(tmp_path, fault):
     [finding] = check_planted(*small_net(), faults={fault: ["tanh"]}, repro=tmp_path).findings

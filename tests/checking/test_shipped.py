@@ -94,7 +94,8 @@ def test_a_wrong_node_after_jitter_is_still_wrong():
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"), [("refuses", "unsupported"), ("segfaults", "crashed"), ("hangs", "crashed")]
+    ("fault", "kind"),
+    [("refuses", "unsupported"), ("segfaults", "crashed"), pytest.param("hangs", "crashed", marks=pytest.mark.slow)],
 )
 def test_a_node_that_stops_the_target_is_named_and_the_rest_is_judged(fault, kind):
     result = check_planted(
@@ -104,6 +105,7 @@ def test_a_node_that_stops_the_target_is_named_and_the_rest_is_judged(fault, kin
     assert result.judged == 8
 
 
+@pytest.mark.slow
 def test_a_crash_only_as_shipped_is_shrunk():
     assert found(check_planted(*small_net(), faults={"segfaults_fused": ["conv2"]})) == [("crashed", "conv2", "tanh")]
 
