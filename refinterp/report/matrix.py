@@ -37,6 +37,10 @@ class Cell:
         return f"{self.tally[self.state]} of {self.result.total} {self.state}" if self.tally else self.state
 
     @property
+    def brief(self) -> str:
+        return self.state if self.state == "unsupported" else f"{self.tally[self.state] or ''} {self.state}".lstrip()
+
+    @property
     def faults(self) -> list[Cause]:
         return [cause for cause in wording.causes(self.result) if cause.first.is_fault]
 

@@ -37,10 +37,12 @@ class MatrixPage(Page):
         return lines
 
     def rows(self, targets: list[str], rows: Mapping[str, list[Cell]], said: Collection[str]) -> list[Line]:
-        table = [["operator", *targets, ""]]
+        crowded = len(targets) > 2  # the lines above give the versions
+        table = [["operator", *(target.partition(" ")[0] if crowded else target for target in targets), ""]]
         for name, cells in rows.items():
             gist = cells[0].gist(said) if len(cells) == 1 else ""
-            table.append([printable(name, _NAME_WIDTH), *(cell.text for cell in cells), gist])
+            texts = [cell.brief if crowded else cell.text for cell in cells]
+            table.append([printable(name, _NAME_WIDTH), *texts, gist])
         header, *body = (line for text in aligned(table) for line in self.wrap(text, indent=2, most=1))
         return [Line(), Line(header.text, "dim"), *body] if body else []
 

@@ -17,6 +17,8 @@ def has_known_bug(case):
             return True
         case "Attention":
             return len(inputs) > 3 and _has_a_row_of_the_lowest_number(inputs[3], attributes.get("is_causal"))
+        case "BatchNormalization":  # a node doesn't write to its inputs, which merged initializers would share
+            return attributes.get("training_mode") and case.model.weights and np.array_equal(inputs[1], inputs[4])
         case "ConvTranspose" if attributes.get("auto_pad", "").startswith("SAME"):  # SAME gives size * stride elements
             spans = (np.array(inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
             return "output_shape" not in attributes and any(spans < attributes.get("strides", 1))

@@ -69,6 +69,7 @@ def test_the_matrix_tells_the_four_states_apart_in_every_format(tmp_path):
     assert 'type="crashed"' in (tmp_path / "r.xml").read_text()
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_only_what_it_holds(tmp_path):
     words = f"-t {BACKEND} --ops Floor,Not --cases 1 --option habits=Floor"
     old = run_suite([BACKEND], ["Floor", "Not"], Settings(options={"habits": "Floor"}), cases=1)
@@ -80,6 +81,7 @@ def test_a_baseline_excuses_only_what_it_holds(tmp_path):
     assert "1 regression" in worse.stdout
 
 
+@pytest.mark.slow
 def test_a_dead_process_costs_only_its_operator(tmp_path):
     run = conform(tmp_path, f"-t {BACKEND} --option habits=And --ops And,Not,Or --cases 1 --jobs 2 --json r.json")
     verdicts = {operator: result["verdict"] for (operator, _), result in results(tmp_path / "r.json").items()}

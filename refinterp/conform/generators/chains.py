@@ -98,7 +98,7 @@ def transpose_then(s: Sketch) -> None:
 @generator("Cast+Cast")
 def casts(s: Sketch) -> None:
     """The type in the middle may lose something, so the pair is not always one Cast."""
-    types = s.pick(*TYPES), s.pick(s.dtype.type, s.pick(*TYPES))
+    types = s.pick(np.int32, np.int64, np.float16, s.pick(*TYPES)), s.pick(s.dtype.type, np.bool_, s.pick(*TYPES))
     x = s.tensor(castable(s, *types))
     for dtype in types:
         x = s.add("Cast", x, to=to_onnx(np.dtype(dtype)))

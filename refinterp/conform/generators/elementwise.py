@@ -27,8 +27,9 @@ def exact_function(s: Sketch) -> None:
 @generator("Asinh Atan Cos Erf Sin Tan Tanh Sigmoid Softplus Softsign HardSigmoid HardSwish", only_floats=True)
 @generator("Celu Elu Gelu LeakyRelu Mish Selu Shrink Swish ThresholdedRelu", only_floats=True)
 def function(s: Sketch) -> None:
+    """A tensor that lies wholly in an activation's negative tail could not be told from zeros."""
     x = s.terms(s.shape())
-    s.node(s.array(_DOMAINS.get(s.operator, np.asarray)(x)))
+    s.node(s.array(_DOMAINS.get(s.operator, np.asarray)(-x if x.max() < -4 else x)))
 
 
 @generator("IsInf IsNaN")

@@ -109,6 +109,7 @@ def attention(s: Sketch) -> None:
     shapes = [[batch, heads, queries, size], [batch, shared, keys, size], [batch, shared, keys, s.pick(size, 3)]]
     counts = {"q_num_heads": heads, "kv_num_heads": shared} if s.chance(0.3) else {}
     visible = s.numbers.random((queries, keys)) < 0.6
+    visible[-1, 0] = True  # rounding decides whether such a mask absorbs the scores, so not every row may have one
     lowest = [s.array(np.where(visible, 0, np.finfo(np.float32).min))] if s.dtype == np.float32 else []
     s.node(
         *(s.plain([b, length, h * width] if counts else [b, h, length, width]) for b, h, length, width in shapes),
