@@ -8,11 +8,11 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 
-def resnet18():
+def resnet18() -> nn.HybridBlock:
     return vision.resnet18_v1(classes=10, prefix="")
 
 
-def lrn():
+def lrn() -> nn.HybridBlock:
     """LRN with its default knorm, which is 2. MXNet's exporter writes 1."""
     net = nn.HybridSequential(prefix="")
     net.add(nn.Conv2D(8, 3, prefix="conv_"))

@@ -1,20 +1,22 @@
 """Models that Keras 2 and Keras 3 both build from the same code."""
 
+from typing import Any
+
 import keras
 import numpy as np
 from keras import layers
 
 
-def mobilenet():
+def mobilenet() -> keras.Model:
     return keras.applications.MobileNet(input_shape=(32, 32, 3), alpha=0.25, classes=10, weights=None)
 
 
-def lstm():
+def lstm() -> keras.Model:
     series = keras.Input((5, 3), name="series")
     return keras.Model(series, layers.Dense(2, name="dense")(layers.LSTM(4, name="lstm")(series)))
 
 
-def siamese():
+def siamese() -> keras.Model:
     """A nested model that is called twice, and a layer with two outputs."""
     features = keras.Input((6,), name="features")
     embedded = layers.Dropout(0.5, name="dropout")(layers.Dense(8, activation="tanh", name="embed")(features))
@@ -25,11 +27,11 @@ def siamese():
     return keras.Model([left, right], [sequence, layers.Dense(1, name="score")(state)])
 
 
-def seeded(name):
+def seeded(name: str) -> keras.Model:
     """Keras starts every gamma at 1 and every bias at 0, which would hide a backend that ignores them."""
     model, generator = globals()[name](), np.random.RandomState(0)
 
-    def draw(weight):
+    def draw(weight: Any) -> np.ndarray:
         shape = tuple(int(size) for size in weight.shape)
         if "gamma" in weight.name or "variance" in weight.name:
             return generator.uniform(0.5, 1.5, shape)
