@@ -32,7 +32,7 @@ class Mismatch:
     where: str
     """Such as "all on the border". Empty when they show no pattern."""
     worst: Worst
-    heat_map: tuple[tuple[float, ...], ...] = ()
+    heat_map: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
     """The fraction of wrong elements over the last two axes, in at most 48 by 48 cells."""
 
 
@@ -91,7 +91,7 @@ class Result:
     settings: Mapping[str, str] = field(default_factory=dict)
     cpu: str = ""
     """The processor and its vector features, on which results can depend."""
-    scores: tuple[NodeScore, ...] = ()
+    scores: tuple[NodeScore, ...] = field(default=(), repr=False)
     error: str = ""
     """Why there is no judgement at all, such as a framework that can't be installed."""
     bad_input: bool = False
