@@ -181,7 +181,7 @@ class _Search:
         for _ in range(64):
             nudged = widen(data) + (np.abs(widen(data)) + 1e-30) * generator.uniform(-1e-12, 1e-12, data.shape)
             result = self._evaluate(Case(self._case.model, {**self._case.feeds, name: nudged}))
-            explained |= result is not None and got == result
+            explained |= result is not None and result.shape == got.shape and got == result
             if explained.all():
                 return True
         return False
