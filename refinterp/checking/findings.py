@@ -30,26 +30,18 @@ def conclude(
     heading: Result, oracle: Oracle, feeds: Feeds, found: Examination, settings: Settings, target: Target | None = None
 ) -> Result:
     """Fill in `heading`, which names the model and the target. Reproducers need the running `target`."""
-    nodes, notes = [node for node in oracle.model.nodes if node.writes], list(found.notes)
+    nodes, notes = [node for node in oracle.model.nodes if node.writes], found.notes + _reading_notes(found)
     causes = group_by_cause(found.problems, settings.explain)
-    draws = [name for node, judgement in found.judgements.items() if judgement.rule.random for name in node.writes]
-    fixed = feeds.values | {name: found.trace[name] for name in draws if name in found.trace}
-    measurable = [number for number, (problems, _) in enumerate(causes) if _is_measurable(problems[0], oracle)]
+    impacts = _impacts(oracle, feeds, found, [problems for problems, _ in causes]) if settings.explain else {}
     findings = []
     for number, (problems, (first, *rest)) in enumerate(causes):
-        if settings.explain and number in measurable[:_MOST_IMPACTS]:
-            progress.working("measuring the effect on the outputs")
-            first = replace(first, impact=impact_of(oracle, fixed, problems, only_cause=len(measurable) == 1))
+        folder = None
         if settings.repro is not None and target is not None and first.is_fault and problems[0].nodes:
             folder = write_reproducer(settings.repro, problems[0], first, target)
-            first = replace(first, reproducer=str(folder or ""))
-            notes += [f"no reproducer for {first.nodes[0]}: it did not fail again on its own"] * (folder is None)
+            if folder is None:
+                notes.append(f"no reproducer for {first.nodes[0]}: a standalone script did not show the fault")
+        first = replace(first, impact=impacts.get(number, ""), reproducer=str(folder or ""))
         findings += [replace(finding, cause=number) for finding in (first, *rest)]
-    taken = {reading: node for node, judgement in found.judgements.items() for reading in judgement.readings}
-    notes += [
-        f"{node.name} passes by a reading that the spec permits: {reading.question} {reading.alternative}"
-        for reading, node in taken.items()
-    ]
     accumulated = accumulated_errors(oracle, feeds.values, found.trace) if settings.accumulate else {}
     return replace(
         heading,
@@ -61,6 +53,22 @@ def conclude(
         cpu=describe_cpu(),
         scores=_scores(nodes, found.judgements, found.problems, accumulated),
     )
+
+
+def _reading_notes(found: Examination) -> list[str]:
+    taken = {reading: node for node, judgement in found.judgements.items() for reading in judgement.readings}
+    return [
+        f"{node.name} passes by a reading that the spec permits: {reading.question} {reading.alternative}"
+        for reading, node in taken.items()
+    ]
+
+
+def _impacts(oracle: Oracle, feeds: Feeds, found: Examination, causes: Sequence[list[Problem]]) -> dict[int, str]:
+    """By the number of the cause. Each costs runs of the oracle, so only the first few get one."""
+    draws = [name for node, judgement in found.judgements.items() if judgement.rule.random for name in node.writes]
+    fixed = feeds.values | {name: found.trace[name] for name in draws if name in found.trace}
+    numbers = [number for number, problems in enumerate(causes) if _is_measurable(problems[0], oracle)]
+    return {n: impact_of(oracle, fixed, causes[n], only_cause=len(numbers) == 1) for n in numbers[:_MOST_IMPACTS]}
 
 
 def _is_measurable(problem: Problem, oracle: Oracle) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from refinterp import progress
 from refinterp.checking.case import shown_by
 from refinterp.checking.problem import Problem
 from refinterp.checking.survey import relative_error
@@ -23,6 +24,7 @@ def impact_of(oracle: Oracle, fixed: Trace, problems: Sequence[Problem], *, only
 
     Among several causes, only the first node is followed, because later ones may carry the others' errors too.
     """
+    progress.working("measuring the effect on the outputs")
     followed = problems if only_cause else problems[:1]
     wrong = {name: problem.trace[name] for problem in followed for name in shown_by(problem)}
     right = {} if only_cause else _evaluate(oracle, list(wrong), followed[0].trace)

@@ -126,7 +126,6 @@ def _no_error(_: Step) -> Bounds:
 
 
 exact = Rule("exact", _no_error)
-clamped = Rule("exact", _no_error, Edge.KINK)
 discrete = Rule("exact", _no_error, Edge.JUMP)
 ranked = Rule("exact", _no_error, Edge.ORDER)
 by_sensitivity = Rule("by sensitivity")

@@ -92,9 +92,8 @@ class Oracle:
                 scope = {name: self._read(name, known, computed) for name in node.reads}
                 with kernels.using(self.device):
                     if sampler and evaluation.blur:
-                        scope |= {
-                            n: sampler.blurred(scope[n]) for n in scope if n in known and n in self.model.producers
-                        }
+                        traced = [name for name in scope if name in known and name in self.model.producers]
+                        scope |= {name: sampler.blurred(scope[name]) for name in traced}
                     results, outcome = self._evaluate(node, scope, evaluation, sampler, allowances and is_wanted)
                 computed.update(results)
                 if allowances and (outcome.rule.random or outcome.rule.objection is not None):

@@ -58,7 +58,6 @@ class Framework:
     """Patterns of the option keys that have no default."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Environment variables for the worker."""
-    optimizes: bool = False
     external_data: bool = True
     slowness: float = 1
     """Multiplies the default timeout."""

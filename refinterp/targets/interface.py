@@ -61,8 +61,6 @@ class Target(Closable):
     """The options in force, defaults included."""
     notes: list[str]
     """What the report must say, such as the rewrites that were made. Grows as models load, without duplicates."""
-    optimizes: bool = True
-    """False when `load` ignores `optimize`."""
 
     @abstractmethod
     def load(self, model: Model, *, optimize: bool) -> Session:

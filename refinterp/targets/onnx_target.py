@@ -21,7 +21,7 @@ SCRIPT_SECONDS = 120.0
 class OnnxTarget(Target):
     def __init__(self, choice: Choice, options: Mapping[str, str], python: str | None, timeout: float | None) -> None:
         framework = self.framework = choice.framework
-        self.name, self.optimizes = choice.name, framework.optimizes
+        self.name = choice.name
         self.settings = choice.settings(options)
         self.notes = []
         self.options = choice.worker_options(options)
