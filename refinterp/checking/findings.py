@@ -39,7 +39,7 @@ def conclude(
         if settings.repro is not None and target is not None and first.is_fault and problems[0].nodes:
             folder = write_reproducer(settings.repro, problems[0], first, target)
             if folder is None:
-                notes.append(f"no reproducer for {first.nodes[0]}: a standalone script did not show the fault")
+                notes.append(f"no reproducer for {first.nodes[0]}: its script did not show the fault")
         first = replace(first, impact=impacts.get(number, ""), reproducer=str(folder or ""))
         findings += [replace(finding, cause=number) for finding in (first, *rest)]
     accumulated = accumulated_errors(oracle, feeds.values, found.trace) if settings.accumulate else {}

@@ -35,7 +35,7 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
         if settings.repro is not None and first.is_fault and failure.problem.nodes:
             folder = write_reproducer(settings.repro, failure.problem, first, target)
             first = replace(first, reproducer=str(folder or ""))
-            notes += [f"no reproducer for {first.nodes[0]}: it did not fail again on its own"] * (folder is None)
+            notes += [f"no reproducer for {first.nodes[0]}: its script did not show the fault"] * (folder is None)
         findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
     return findings, notes
 
