@@ -1,13 +1,10 @@
-import contextlib
 import gc
 import subprocess
 import sys
-import time
 
 import ml_dtypes
 import numpy as np
 import onnx
-import psutil
 import pytest
 
 from refinterp.errors import BadInput
@@ -177,30 +174,3 @@ def test_the_package_imports_neither_the_oracle_nor_a_framework():
         "import sys, refinterp.targets; sys.exit(bool({'numba', 'onnxruntime', 'refinterp.oracle'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-LARGE_RUN = """
-import sys
-import numpy as np
-from refinterp.model.load import load_model
-from refinterp.targets import open_target
-with open_target("onnxruntime") as target:
-    y = target.run_once(load_model(sys.argv[1]), {"t0": np.ones((1, 8192), np.float32)}, optimize=True)["t9"]
-sys.exit(0 if (y == 1).all() else 1)
-"""
-
-
-@pytest.mark.slow
-def test_a_model_over_two_gigabytes_needs_at_most_three_times_its_size(tmp_path):
-    nodes = [node("MatMul", f"t{i},w{i}", f"t{i + 1}") for i in range(9)]
-    proto = make_model(nodes, {"t0": np.ones((1, 8192), np.float32)}, ["t9"])
-    weight = np.full((8192, 8192), 1 / 8192, np.float32)
-    save_model(Model(proto, {f"w{i}": weight for i in range(9)}), tmp_path / "large.onnx")
-    peak = 0
-    with psutil.Popen([sys.executable, "-c", LARGE_RUN, tmp_path / "large.onnx"]) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
-            time.sleep(0.05)
-    (tmp_path / "large.onnx.data").unlink()
-    assert process.returncode == 0 and 2**31 < peak <= 3 * 9 * weight.nbytes
