@@ -35,12 +35,9 @@ def conclude(
     impacts = _impacts(oracle, feeds, found, [problems for problems, _ in causes]) if settings.explain else {}
     findings = []
     for number, (problems, (first, *rest)) in enumerate(causes):
-        folder = None
-        if settings.repro is not None and target is not None and first.is_fault and problems[0].nodes:
-            folder = write_reproducer(settings.repro, problems[0], first, target)
-            if folder is None:
-                notes.append(f"no reproducer for {first.nodes[0]}: its script did not show the fault")
-        first = replace(first, impact=impacts.get(number, ""), reproducer=str(folder or ""))
+        first, remarks = with_reproducer(first, problems[0], settings, target)
+        notes += remarks
+        first = replace(first, impact=impacts.get(number, ""))
         findings += [replace(finding, cause=number) for finding in (first, *rest)]
     accumulated = accumulated_errors(oracle, feeds.values, found.trace) if settings.accumulate else {}
     return replace(
@@ -53,6 +50,18 @@ def conclude(
         cpu=describe_cpu(),
         scores=_scores(nodes, found.judgements, found.problems, accumulated),
     )
+
+
+def with_reproducer(
+    finding: Finding, problem: Problem, settings: Settings, target: Target | None
+) -> tuple[Finding, list[str]]:
+    """The finding with its reproducer, if one is asked for and can be had, and a note if the attempt failed."""
+    if settings.repro is None or target is None or not finding.is_fault or not problem.nodes:
+        return finding, []
+    folder = write_reproducer(settings.repro, problem, finding, target)
+    if folder is None:
+        return finding, [f"no reproducer for {finding.nodes[0]}: its script did not show the fault"]
+    return replace(finding, reproducer=str(folder)), []
 
 
 def _reading_notes(found: Examination) -> list[str]:

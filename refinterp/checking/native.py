@@ -10,14 +10,13 @@ from refinterp.checking.judge import Judgement, judge
 from refinterp.checking.native_repro import with_reproducers
 from refinterp.checking.problem import Problem, changed_on_the_way, describe_failure, problem_of
 from refinterp.checking.recorded import examine_recording
-from refinterp.checking.repeat import MOVES, same
+from refinterp.checking.repeat import MOVES, beyond_rounding, same
 from refinterp.checking.results import FAULTS, Finding, Kind, NodeScore, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import Examination
 from refinterp.model.extract import boundary
 from refinterp.model.feeds import Feeds
 from refinterp.oracle.expectation import Oracle
-from refinterp.oracle.sensitivity import distance
 from refinterp.targets.catalog import Choice
 from refinterp.targets.interface import Crashed, TargetFailure, Trace
 from refinterp.targets.native import Backend, Layer, NativeModel
@@ -125,8 +124,7 @@ def _jumps(first: Problem, second: Judgement, trace: Trace) -> bool:
     mismatch = second.worst.mismatch
     if mismatch is None or not same(boundary(first.nodes), first.trace, trace):
         return False
-    before, after = first.trace[mismatch.tensor], trace[mismatch.tensor]
-    return before.shape != after.shape or distance(before, after).max() > 2 * mismatch.worst.allowance
+    return beyond_rounding(mismatch, first.trace, trace)
 
 
 def _in_layers(result: Result, model: NativeModel, found: Examination, blamed: dict[str, list[Layer]]) -> Result:

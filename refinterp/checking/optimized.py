@@ -1,19 +1,16 @@
 """Runs of a model, or of some of its nodes, with the target's optimiser on."""
 
 import itertools
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from refinterp import progress
 from refinterp.checking.exposed import Exposed
 from refinterp.checking.problem import Problem, describe_failure
-from refinterp.checking.repeat import same
+from refinterp.checking.repeat import largest_gap, same
 from refinterp.checking.results import Kind
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
 from refinterp.model.graph import Node
-from refinterp.model.values import leaves
-from refinterp.oracle.sensitivity import distance
 from refinterp.targets.interface import Crashed, TargetFailure, Trace
 
 _MOST_FAILURES = 4
@@ -93,8 +90,3 @@ class OptimizedRuns:
         self.failures.append(Problem(kind, self._runner.oracle, group, self._exposed.values, None, message, True))
         self.nodes = [node for node in self.nodes if node not in group]
         self._runner.withhold(group)
-
-
-def largest_gap(names: Iterable[str], first: Trace, second: Trace) -> float:
-    pairs = [pair for name in names for pair in zip(leaves(first[name]), leaves(second[name]), strict=False)]
-    return float(max((distance(a, b).max(initial=0) if a.shape == b.shape else math.inf for a, b in pairs), default=0))

@@ -1,6 +1,7 @@
 """Step 3: find the nodes whose results move from run to run by more than rounding."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -12,10 +13,12 @@ from refinterp.checking.exposed import Exposed
 from refinterp.checking.judge import judge
 from refinterp.checking.pieces import Piece
 from refinterp.checking.problem import Problem, problem_of
+from refinterp.checking.results import Mismatch
 from refinterp.checking.runner import Runner
 from refinterp.model.graph import Node
-from refinterp.model.values import identical, typed
+from refinterp.model.values import identical, leaves, typed
 from refinterp.oracle.expectation import Expectation
+from refinterp.oracle.sensitivity import distance
 from refinterp.targets.interface import TargetFailure, Trace
 
 MOVES = "its result changes from run to run on the same inputs"
@@ -54,6 +57,16 @@ def _compare_runs(runner: Runner, exposed: Exposed, first: Piece, trace: Trace, 
 
 def same(names: Iterable[str], first: Trace, second: Trace) -> bool:
     return all(identical(first.get(name), second.get(name)) for name in names)
+
+
+def largest_gap(names: Iterable[str], first: Trace, second: Trace) -> float:
+    pairs = [pair for name in names for pair in zip(leaves(first[name]), leaves(second[name]), strict=False)]
+    return float(max((distance(a, b).max(initial=0) if a.shape == b.shape else math.inf for a, b in pairs), default=0))
+
+
+def beyond_rounding(mismatch: Mismatch, first: Trace, second: Trace) -> bool:
+    """Whether two runs of a wrong tensor lie further apart than the allowance at its worst element explains."""
+    return largest_gap([mismatch.tensor], first, second) > 2 * mismatch.worst.allowance
 
 
 def _moves(runner: Runner, node: Node, first: Piece, second: Trace) -> bool:

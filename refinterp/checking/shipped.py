@@ -8,9 +8,9 @@ from refinterp import progress
 from refinterp.checking.amplifiers import amplifier_cuts
 from refinterp.checking.exposed import Exposed
 from refinterp.checking.judge import Judgement, screen, segment_of, settle
-from refinterp.checking.optimized import OptimizedRuns, largest_gap
+from refinterp.checking.optimized import OptimizedRuns
 from refinterp.checking.problem import Problem
-from refinterp.checking.repeat import MOVES, find_unsteady_nodes, same
+from refinterp.checking.repeat import MOVES, beyond_rounding, find_unsteady_nodes, same
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
 from refinterp.model.extract import boundary
@@ -203,4 +203,4 @@ def _jumps(judgement: Judgement, traces: list[Trace]) -> bool:
     worst = judgement.worst
     if len(traces) == 1 or worst.mismatch is None:
         return len(traces) > 1
-    return largest_gap([worst.tensor], *traces) > 2 * worst.mismatch.worst.allowance
+    return beyond_rounding(worst.mismatch, *traces)

@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 
 from refinterp.checking.case import Case
-from refinterp.checking.findings import group_by_cause
-from refinterp.checking.repro import write_reproducer
+from refinterp.checking.findings import group_by_cause, with_reproducer
 from refinterp.checking.results import Finding
 from refinterp.checking.settings import Settings
 from refinterp.checking.variants import with_attribute
@@ -32,10 +31,8 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
             causes.setdefault((first.kind, first.operator, first.explanation or len(causes)), []).extend(cause)
     findings, notes = [], []
     for number, ((failure, first), *others) in enumerate(causes.values()):
-        if settings.repro is not None and first.is_fault and failure.problem.nodes:
-            folder = write_reproducer(settings.repro, failure.problem, first, target)
-            first = replace(first, reproducer=str(folder or ""))
-            notes += [f"no reproducer for {first.nodes[0]}: its script did not show the fault"] * (folder is None)
+        first, remarks = with_reproducer(first, failure.problem, settings, target)
+        notes += remarks
         findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
     return findings, notes
 
