@@ -40,8 +40,8 @@ def _scale(graph, node, factor):
 
 class Planted:
     """Kinds: wrong (0.1% too large), fused (wrong by `factor` unless its output is exposed), leaks (wrong from the
-    second run on), jitters (one ulp off on every other run), refuses, segfaults, hangs, and segfaults_fused.
-    `attributes` maps node names to attributes that are replaced."""
+    second run on), jitters (one ulp off on every other run), flakes (wrong on every seventh run), refuses, segfaults,
+    hangs, and segfaults_fused. `attributes` maps node names to attributes that are replaced."""
 
     def __init__(self, model, faults):
         import onnxruntime
@@ -63,7 +63,7 @@ class Planted:
                 factor = f"{node.name}:{kind}"
                 graph.initializer.append(numpy_helper.from_array(np.float32(faults.get("factor", 1.001)), factor))
                 _scale(graph, node, factor)
-            for kind in kinds & {"leaks", "jitters"}:
+            for kind in kinds & {"leaks", "jitters", "flakes"}:
                 self.varying[f"{node.name}:{kind}"] = kind
                 model.graph.input.append(
                     helper.make_tensor_value_info(f"{node.name}:{kind}", onnx.TensorProto.FLOAT, [])
@@ -81,7 +81,11 @@ class Planted:
             ctypes.string_at(0)
         if "hangs" in self.kinds:
             time.sleep(3600)
-        factors = {"leaks": 1 + 0.01 * self.runs, "jitters": 1 + 2**-23 * (self.runs % 2)}
+        factors = {
+            "leaks": 1 + 0.01 * self.runs,
+            "jitters": 1 + 2**-23 * (self.runs % 2),
+            "flakes": 1 + 0.01 * (self.runs % 7 == 6),
+        }
         self.runs += 1
         feeds = dict(zip((info.name for info in self.session.get_inputs()), inputs, strict=False))
         return self.session.run(None, feeds | {n: np.array(factors[k], np.float32) for n, k in self.varying.items()})

@@ -32,7 +32,7 @@ def check(
     *,
     seed: int = 0,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    repeat: int = Settings.repeat,
+    repeat: int | None = None,
     device: str = "cpu",
     options: Mapping[str, str] | None = None,
     python: str | None = None,

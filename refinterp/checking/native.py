@@ -11,6 +11,7 @@ from refinterp.checking.native_repro import with_reproducers
 from refinterp.checking.problem import Problem, changed_on_the_way, describe_failure, problem_of
 from refinterp.checking.recorded import examine_recording
 from refinterp.checking.repeat import MOVES, beyond_rounding, same
+from refinterp.checking.repeat_plan import Repeats
 from refinterp.checking.results import FAULTS, Finding, Kind, NodeScore, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import Examination
@@ -38,8 +39,9 @@ def check_native(model: NativeModel, oracle: Oracle, feeds: Feeds, choice: Choic
 
 
 class _Examiner:
-    def __init__(self, model: NativeModel, oracle: Oracle, feeds: Trace, backend: Backend, repeat: int) -> None:
-        self._model, self._oracle, self._feeds, self._backend, self._repeat = model, oracle, feeds, backend, repeat
+    def __init__(self, model: NativeModel, oracle: Oracle, feeds: Trace, backend: Backend, repeat: int | None) -> None:
+        self._model, self._oracle, self._feeds, self._backend = model, oracle, feeds, backend
+        self._repeats = Repeats.plan(repeat, feeds, model.weights)
         self._layer_of = {name: layer for layer in model.layers for name in layer.tensors}
         self._problems: dict[str, Problem] = {}
         """One for each layer, however often it is called."""
@@ -48,16 +50,16 @@ class _Examiner:
         """By a problem's label, its layer, after any that could not be traced and so share its segment."""
 
     def examine(self) -> Examination:
-        shipped = self._distinct(self._backend.outputs(self._feeds), 1 + self._repeat, "unsupported")
+        shipped = self._distinct(self._repeats.take(self._backend.outputs(self._feeds)), "unsupported")
         runs = self._backend.layers(self._feeds)
-        exposed = self._distinct(runs, 1, "unchecked")
+        exposed = self._distinct(itertools.islice(runs, 1), "unchecked")
         if not exposed and not shipped:
             return Examination({}, {}, list(self._problems.values()), self._notes)
         found = examine_recording(self._oracle, self._feeds, (exposed or shipped)[0])
         for problem in found.problems:
             self._record(problem)
         if exposed and (len(shipped) > 1 or any(problem.kind == "wrong" for problem in found.problems)):
-            for trace in self._distinct(runs, self._repeat, "unchecked"):
+            for trace in self._distinct(itertools.islice(runs, self._repeats.most), "unchecked"):
                 self._compare_runs(found, {**self._feeds, **trace})
         for trace in shipped:
             self._judge_as_shipped(found, {**self._feeds, **trace}, moves=len(shipped) > 1)
@@ -65,11 +67,11 @@ class _Examiner:
             self._notes.append("results differ from run to run, but only by rounding")
         return replace(found, problems=list(self._problems.values()), notes=self._notes)
 
-    def _distinct(self, runs: Iterator[Trace], number: int, refusal: Kind) -> list[Trace]:
-        """The different results of so many runs. A failure ends them, and is recorded."""
+    def _distinct(self, runs: Iterator[Trace], refusal: Kind) -> list[Trace]:
+        """The different results of the runs. A failure ends them, and is recorded."""
         traces: list[Trace] = []
         try:
-            for trace in itertools.islice(runs, number):
+            for trace in runs:
                 if not any(same(trace, trace, earlier) for earlier in traces):
                     traces.append(trace)
         except TargetFailure as failure:

@@ -7,6 +7,7 @@ from refinterp import progress
 from refinterp.checking.exposed import Exposed
 from refinterp.checking.problem import Problem, describe_failure
 from refinterp.checking.repeat import largest_gap, same
+from refinterp.checking.repeat_plan import Repeats
 from refinterp.checking.results import Kind
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
@@ -21,8 +22,9 @@ _RUNS_TO_CHASE = 10
 class OptimizedRuns:
     """Each result is a list of traces: the first run, and the repeat that differs most from it, if any does."""
 
-    def __init__(self, runner: Runner, exposed: Exposed, repeat: int) -> None:
-        self._runner, self._exposed, self._repeat = runner, exposed, repeat
+    def __init__(self, runner: Runner, exposed: Exposed, repeat: int | None) -> None:
+        self._runner, self._exposed = runner, exposed
+        self.repeats = Repeats.plan(repeat, exposed.values, runner.model.weights)
         ran = exposed.judgements
         self.nodes = [node for node in runner.model.nodes if node in ran and not ran[node].rule.random]
         """Random nodes, and those that the target can't run, are replaced by their tensors."""
@@ -33,7 +35,7 @@ class OptimizedRuns:
 
     @property
     def runs_to_chase(self) -> int:
-        return max(1 + self._repeat, _RUNS_TO_CHASE if self.moved else 0)
+        return max(1 + self.repeats.most, _RUNS_TO_CHASE if self.moved else 0)
 
     def outputs(self, nodes: Sequence[Node], cuts: Collection[str]) -> list[str]:
         """What must leave the nodes: the model's outputs, the cuts, and what only other nodes read."""
@@ -50,7 +52,7 @@ class OptimizedRuns:
         while self.nodes and len(self.failures) < _MOST_FAILURES:
             progress.working(f"running {self._runner.target.name} as shipped")
             try:
-                return self._run(self.nodes, cuts, 1 if cuts and not self.moved else 1 + self._repeat)
+                return self._run(self.nodes, cuts, 1 if cuts and not self.moved else None)
             except TargetFailure as failure:
                 if not self._exposed.whole and any(p.kind == "wrong" for p in self._exposed.problems.values()):
                     break  # a wrong shape or type is enough to stop the whole graph
@@ -64,12 +66,14 @@ class OptimizedRuns:
         except TargetFailure:
             return []
 
-    def _run(self, nodes: Sequence[Node], cuts: Collection[str], runs: int) -> list[Trace]:
+    def _run(self, nodes: Sequence[Node], cuts: Collection[str], runs: int | None) -> list[Trace]:
+        """So many runs, or with None the planned repeats."""
         outputs = self.outputs(nodes, cuts)
         series = self._runner.runs(nodes, self._exposed.values, outputs, optimize=True)
+        series = self.repeats.take(series) if runs is None else itertools.islice(series, runs)
         first = next(series)
         furthest, largest = first, 0.0
-        for trace in itertools.islice(series, runs - 1):
+        for trace in series:
             if not same(outputs, first, trace) and (gap := largest_gap(outputs, first, trace)) >= largest:
                 furthest, largest, self.moved = trace, gap, True
         return [first] if furthest is first else [first, furthest]
@@ -78,7 +82,7 @@ class OptimizedRuns:
         def fails(nodes: list[Node]) -> bool:
             progress.working(f"shrinking a failure to {len(nodes)} nodes")
             try:
-                self._run(nodes, cuts, 1 + self._repeat)
+                self._run(nodes, cuts, None)
             except TargetFailure:
                 return True
             return False

@@ -14,8 +14,8 @@ class Settings:
     seed: int = 0
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For generated inputs."""
-    repeat: int = 3
-    """Further runs of the loaded model, to find nondeterminism."""
+    repeat: int | None = None
+    """Further runs of the loaded model, to find nondeterminism. None chooses by the model's size."""
     device: str = "cpu"
     options: Mapping[str, str] = field(default_factory=dict)
     """For the framework."""
@@ -32,7 +32,7 @@ class Settings:
     """Load native models that run code, such as a Keras Lambda layer."""
 
     def __post_init__(self) -> None:
-        if self.seed < 0 or self.repeat < 0 or not (self.timeout is None or self.timeout > 0):
+        if self.seed < 0 or (self.repeat or 0) < 0 or not (self.timeout is None or self.timeout > 0):
             raise BadInput("seed and repeat can't be negative, and timeout must be positive")
 
     @classmethod

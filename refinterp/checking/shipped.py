@@ -37,8 +37,8 @@ Finder: TypeAlias = Callable[[Screened], Lead | None]
 
 
 class Shipped:
-    def __init__(self, runner: Runner, exposed: Exposed, repeat: int) -> None:
-        self._runner, self._oracle, self._exposed, self._repeat = runner, runner.oracle, exposed, repeat
+    def __init__(self, runner: Runner, exposed: Exposed, repeat: int | None) -> None:
+        self._runner, self._oracle, self._exposed = runner, runner.oracle, exposed
         self._runs = OptimizedRuns(runner, exposed, repeat)
         self._known: list[set[Node]] = []
         """Groups and single nodes whose fault is known, or that can't be judged. The graph is cut around them."""
@@ -53,7 +53,7 @@ class Shipped:
     def check(self) -> list[Problem]:
         exposed, runs = self._exposed, self._runs
         traces = runs.whole(())
-        if self._repeat and (runs.moved or any(p.kind == "wrong" for p in exposed.problems.values())):
+        if runs.repeats.most and (runs.moved or any(p.kind == "wrong" for p in exposed.problems.values())):
             find_unsteady_nodes(self._runner, exposed, runs.runs_to_chase)
         if not traces:
             self.notes += ["the model could not be judged as shipped"] * bool(runs.nodes)

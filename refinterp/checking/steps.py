@@ -25,7 +25,7 @@ class Examination:
     notes: list[str]
 
 
-def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, int], repeat: int) -> Examination:
+def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, int], repeat: int | None) -> Examination:
     runner = Runner(oracle, target)
     exposed = judge_exposed(runner, feeds, sizes)
     shipped = Shipped(runner, exposed, repeat)
@@ -36,7 +36,7 @@ def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, i
     return Examination(exposed.values, exposed.judgements, problems, exposed.notes + shipped.notes)
 
 
-def _inside(problem: Problem, target: Target, repeat: int) -> list[Problem]:
+def _inside(problem: Problem, target: Target, repeat: int | None) -> list[Problem]:
     """The nodes within a control-flow node or a function that account for its problem."""
     node = problem.nodes[0]
     is_call = any((f.domain, f.name) == (node.domain, node.op_type) for f in problem.oracle.model.proto.functions)

@@ -16,7 +16,10 @@ Models = Annotated[
     list[str], typer.Argument(metavar="MODEL", help="Model files, or folders to search for them.", show_default=False)
 ]
 Repeat = Annotated[
-    int, options.option("--repeat", metavar="N", min=0, help="Further runs, to find nondeterminism.", show_default=True)
+    int | None,
+    options.option(
+        "--repeat", metavar="N", min=0, help="Further runs, to find nondeterminism. The default is 3 to 40."
+    ),
 ]
 
 
@@ -26,7 +29,7 @@ def check(
     inputs: options.Inputs = None,
     seed: options.Seed = Settings.seed,
     shapes: options.Shapes = None,
-    repeat: Repeat = Settings.repeat,
+    repeat: Repeat = None,
     json: options.Json = None,
     html: options.Html = None,
     junit: options.Junit = None,

@@ -82,6 +82,20 @@ def test_without_repeats_a_leak_goes_unseen():
     assert check_planted(*small_net(), faults={"leaks": ["pool"]}, repeat=0).verdict == "pass"
 
 
+def middling_net():
+    feeds = {"x": normal(1, 100_000)}
+    return make_model([node("Neg", "x", "a"), node("Abs", "a", "b"), node("Sqrt", "b", "y")], feeds), feeds
+
+
+def test_a_rare_fault_in_a_model_large_enough_for_threads_is_found_by_default():
+    assert found(check_planted(*middling_net(), faults={"flakes": ["b"]})) == [("nondeterministic", "b")]
+
+
+@pytest.mark.parametrize(("repeat", "verdict"), [(5, "pass"), (6, "fail")])
+def test_a_given_number_of_repeats_is_exact(repeat, verdict):
+    assert check_planted(*middling_net(), faults={"flakes": ["b"]}, repeat=repeat).verdict == verdict
+
+
 def test_last_bit_jitter_is_a_note():
     result = check_planted(*small_net(), faults={"jitters": ["conv1"]})
     assert result.verdict == "pass"
