@@ -119,6 +119,9 @@ def _other_outputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterat
 
 
 def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterator[Variant]:
+    if node.inputs and len(node.writes) == 1:
+        skipped = helper.make_node("Identity", node.inputs[:1], node.writes)
+        yield f"the {node.op_type} were skipped", case.with_node(node, skipped)
     tensors = case.tensors
     for index, name in reversed(list(enumerate(node.inputs))):  # parameters are mistaken more often than data
         formal = _formal(schema.inputs, index)
@@ -141,9 +144,6 @@ def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterato
         changed = _copy(node)
         changed.input.reverse()
         yield "its inputs were swapped", case.with_node(node, changed)
-    if node.inputs and len(node.writes) == 1:
-        skipped = helper.make_node("Identity", node.inputs[:1], node.writes)
-        yield f"the {node.op_type} were skipped", case.with_node(node, skipped)
 
 
 def _other_tensors(tensor: Tensor) -> Iterator[tuple[str, Tensor]]:

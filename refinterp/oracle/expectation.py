@@ -174,5 +174,6 @@ def _expectation(sampled: Sampled, bound: Bound, rule: Rule) -> Expectation:
         limits = [np.fmax(error, bound.limit) for error in sampled.errors()]
     if is_float(value.dtype) and (rule.bound is None or (sampled.samples and sampled.reach is None)):
         floor = _FLOOR * precision(value.dtype).unit
-        limits = [limit + floor * np.abs(widen(tensor)) for limit, tensor in zip(limits, tensors, strict=True)]
+        sizes = (np.fmax(np.abs(widen(tensor)), 0) for tensor in tensors)  # a NaN keeps the limit that its samples gave
+        limits = [limit + floor * size for limit, size in zip(limits, sizes, strict=True)]
     return Expectation(value, limits, bound.neighbour)

@@ -24,7 +24,7 @@ class Liberties:
             return None
         unit = precision(result.dtype).unit
         if node.op_type in ("Cast", "CastLike") and self._may_be_skipped(node, inputs[node.inputs[0]].dtype, result):
-            return Bound(np.abs(widen(result.data)) * (2 * unit))
+            return Bound(np.abs(widen(result.data)) * (2 * unit) + precision(result.dtype).smallest)
         if node.op_type in ("Add", "Sub") and (constant := self._foldable_constant(node)):
             size = np.abs(widen(inputs[constant].data))
             if self._model.opsets.get("", 7) < 7:  # operands then lined up at any axis

@@ -179,6 +179,8 @@ class Sampler:
         data = sample.data
         if bound.neighbour is not None and index % 2 and not identical(bound.neighbour, result.data):
             data = np.where(bound.neighbour != result.data, bound.neighbour, data).astype(data.dtype)
+        if index % 2 and is_float(sample.dtype) and np.isinf(np.max(bound.limit, initial=0)):
+            data = np.where(np.isinf(bound.limit) & np.isnan(data), 0, data)  # noise can't move a NaN that is open
         if size is not None and is_float(sample.dtype):
             data = self._clean.affine(self._noise.like(data), size, widen(data))
         elif size is not None:

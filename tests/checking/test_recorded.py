@@ -200,3 +200,26 @@ def test_constants_may_be_folded_together(check_recording):
     folded = x * scale - mean * scale
     assert check_recording(model, x, y=folded).verdict == "pass"
     assert check_recording(model, x, y=folded * np.float32(1.001)).verdict == "fail"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.1, "fail")])
+def test_a_skipped_cast_may_keep_what_float16_would_lose_to_underflow(check_recording, factor, verdict):
+    x = np.float32([2e-8, -1.6e-7, 3.3e-6, 0.1])
+    casts = [node("Cast", "x", "a", to=onnx.TensorProto.FLOAT16), node("Cast", "a", "y", to=onnx.TensorProto.FLOAT)]
+    assert check_recording(make_model(casts, {"x": x}), {"x": x}, y=x * np.float32(factor)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("y", "verdict"), [([np.nan, -4, np.nan], "pass"), ([-2, -4, np.nan], "pass"), ([-2, -3, np.nan], "fail")]
+)
+def test_a_maximum_that_a_nan_leaves_open_stays_open_further_on(check_recording, y, verdict):
+    feeds = {"a": np.float32([np.nan, 4, 1]), "b": np.float32([2, 3, 0]), "c": np.float32([-1, -1, np.nan])}
+    model = make_model([node("Max", "a, b", "larger"), node("Mul", "larger, c", "y")], feeds)
+    assert check_recording(model, feeds, y=np.float32(y)).verdict == verdict
+
+
+@pytest.mark.parametrize(("y", "verdict"), [(np.nan, "pass"), (0, "fail")])
+def test_a_nan_that_is_certain_must_stay_one(check_recording, y, verdict):
+    feeds = {"x": np.float32([-2, 3])}
+    model = make_model([node("Mul", "x, x", "a"), node("Mul", "a, x", "b"), node("Sqrt", "b", "y")], feeds)
+    assert check_recording(model, feeds, y=np.float32([y, 27**0.5])).verdict == verdict

@@ -48,7 +48,7 @@ def test_a_fused_quantised_add_may_round_a_near_tie_either_way():
 
 @pytest.mark.slow
 def test_a_dropped_cast_in_an_old_onnxruntime():
-    feeds = {"x": np.float32([0.5, -0.25, 0, 3])}
+    feeds = {"x": np.float32([0.5, -0.25, 0.75, 3])}
     nodes = [
         node("Neg", "x", "before"),
         node("Cast", "before", "to_int", to=TensorProto.INT32),
