@@ -47,6 +47,17 @@ class OptimizedRuns:
         """Constants go along with whatever reads them, so a search need not consider them."""
         return [node for node in nodes if node not in self._runner.constants] or list(nodes)
 
+    def with_quantisers(self, nodes: Collection[Node]) -> list[Node]:
+        """Without the Dequantize and Quantize around it, a node may get a kernel that the model never uses."""
+        model, found = self._runner.model, set(nodes)
+        for node in nodes:
+            before = [model.producers[name] for name in node.reads if name in model.producers]
+            before = [other for other in before if other.op_type == "DequantizeLinear"]
+            if before and node.op_type != "QuantizeLinear":
+                after = [other for name in node.writes for other in model.consumers.get(name, ())]
+                found.update(before, [other for other in after if other.op_type == "QuantizeLinear"])
+        return self.live([node for node in self.nodes if node in found])
+
     def whole(self, cuts: Collection[str]) -> list[Trace]:
         """Nodes that make the run fail are recorded and taken out. Empty if that does not help."""
         while self.nodes and len(self.failures) < _MOST_FAILURES:

@@ -1,5 +1,6 @@
 """Step 2: judge the model as its users run it, with the optimiser on, and shrink what fails."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -154,17 +155,23 @@ class Shipped:
             unoptimised = {name: self._exposed.values[name] for name in trace if name in self._exposed.values}
             for comparison in (c for j in screen(self._oracle, unoptimised, errors) for c in j.comparisons):
                 error, judgement = errors[comparison.tensor]
-                if error > _SUSPICIOUS * comparison.error:
+                if error > _SUSPICIOUS * comparison.error and not self._is_near_tie(judgement, trace):
                     return Lead(judgement, trace)
         return None
+
+    def _is_near_tie(self, judgement: Judgement, trace: Trace) -> bool:
+        """An integer that differs has an infinite error, even where rounding could have moved it."""
+        return math.isinf(judgement.worst.error) and settle(self._oracle, trace, [judgement])[0].status == "right"
 
     def _shrink(self, lead: Lead, cuts: set[str], find: Finder) -> list[Node]:
         def shows(nodes: list[Node]) -> bool:
             progress.working(f"shrinking a fault to {len(nodes)} nodes")
-            return find(self._part(nodes, cuts)) is not None
+            return find(self._part(self._runs.with_quantisers(nodes), cuts)) is not None
 
         segment = self._segment(lead)
-        return shrink(segment if shows(segment) else self._runs.live(self._runs.nodes), shows)
+        return self._runs.with_quantisers(
+            shrink(segment if shows(segment) else self._runs.live(self._runs.nodes), shows)
+        )
 
     def _confirm(self, group: list[Node], cuts: set[str]) -> bool:
         """Whether the group is wrong, and so dealt with. It is no finding if only our own cuts make it wrong."""
