@@ -107,7 +107,7 @@ def _bug_report(oracle: Oracle, case: Case, problem: Problem, finding: Finding, 
     }
     operator = re.sub(r"[^\w+.]", "", finding.operator)[:80]
     environment = [f"{target.name} {target.version}", *(f"{k}={v}" for k, v in target.settings.items()), describe_cpu()]
-    observed = [finding.message, *_observed(oracle, case, problem, target), finding.explanation]
+    observed = [*(_observed(oracle, case, problem, target) or [finding.message]), finding.explanation]
     sections = {
         "What happens": observed,
         "Model": _listing(case),
@@ -134,13 +134,14 @@ def _observed(oracle: Oracle, case: Case, problem: Problem, target: Target) -> l
         return []
     lines = []
     for comparison in (judgement.worst for judgement in judge(oracle, trace, case.model.outputs)):
+        lines.append(comparison.malformed)
         if mismatch := comparison.mismatch:
             worst = mismatch.worst
             lines += [
                 f"{mismatch.wrong} element(s) of {mismatch.tensor} {list(mismatch.shape)} are wrong",
                 f"at {list(worst.index)}: got {worst.got}, expected {worst.expected} within {worst.allowance:.1g}",
             ]
-    return lines
+    return list(filter(None, lines))
 
 
 def _listing(case: Case) -> list[str]:
