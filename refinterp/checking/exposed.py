@@ -8,6 +8,7 @@ from refinterp.checking.judge import Judgement, is_right, judge
 from refinterp.checking.pieces import Piece, run_in_pieces
 from refinterp.checking.problem import Problem, describe_failure, problem_of, reads_half_floats
 from refinterp.checking.runner import Runner
+from refinterp.checking.slice_bounds import SATURATED, only_saturates_slice_bounds
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
@@ -41,6 +42,7 @@ def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Ex
                 found.judgements[judgement.node] = judgement
                 if judgement.status != "right":
                     found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
+    _excuse_narrow_slice_bounds(found)
     _excuse_extra_precision(runner, found)
     for node in runner.model.nodes:
         if node.writes and node not in found.judgements and node not in found.problems:
@@ -86,6 +88,14 @@ def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
     if pieces.invented:
         found.notes.append("what follows a node that neither side can run was judged on stand-in values")
     return pieces.ran
+
+
+def _excuse_narrow_slice_bounds(found: Exposed) -> None:
+    for node, problem in list(found.problems.items()):
+        if problem.kind == "wrong" and only_saturates_slice_bounds(problem):
+            found.judgements[node] = Judgement(node, "right")
+            del found.problems[node]
+            found.notes += [SATURATED] * (SATURATED not in found.notes)
 
 
 def _excuse_extra_precision(runner: Runner, found: Exposed) -> None:

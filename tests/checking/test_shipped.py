@@ -46,6 +46,24 @@ def test_a_fused_quantised_add_may_round_a_near_tie_either_way():
     assert refinterp.check(model, inputs={"a": a, "b": b}).verdict == "pass"
 
 
+def between_quantisers(middle, scale, **weights):
+    feeds = {"x": np.random.default_rng(0).integers(0, 256, (200, 8), np.uint8)}
+    nodes = [node("DequantizeLinear", "x, step", "a"), middle, node("QuantizeLinear", "b, scale", "y")]
+    return make_model(nodes, feeds, weights={"step": np.float32(0.01), "scale": np.float32(scale), **weights}), feeds
+
+
+def test_a_quantised_node_is_shrunk_with_the_nodes_that_quantise_it():
+    model, feeds = between_quantisers(node("MatMul", "a, w", "b"), 0.07, w=np.abs(normal(8, 8)))
+    assert found(check_planted(model, feeds, faults={"fused": ["b"]})) == [("optimizer", "a", "b", "y")]
+
+
+@pytest.mark.parametrize(("steps", "findings"), [(256, []), (300.9, [("optimizer", "a", "b", "y")])])
+def test_onnxruntimes_fused_softmax_needs_a_whole_number_of_steps(steps, findings):
+    """Its kernel multiplies by floor(1 / scale)."""
+    model, feeds = between_quantisers(node("Softmax", "a", "b"), 1 / steps)
+    assert found(refinterp.check(model, inputs=feeds)) == findings
+
+
 @pytest.mark.slow
 def test_a_dropped_cast_in_an_old_onnxruntime():
     feeds = {"x": np.float32([0.5, -0.25, 0.75, 3])}
@@ -132,3 +150,9 @@ def test_a_refusal_inside_a_loop_is_named_there():
 @pytest.mark.parametrize("needed", [{0}, {199}, {3, 4}, {17, 90, 150}])
 def test_shrinking_keeps_exactly_what_is_needed(needed):
     assert shrink(range(200), lambda items: needed <= set(items)) == sorted(needed)
+
+
+def test_a_model_that_is_refused_throughout_for_one_reason_has_one_cause():
+    model, feeds = small_net()
+    result = check_planted(model, feeds, faults={"refuses": [n.name for n in model.graph.node]})
+    assert len(result.findings) == len(model.graph.node) and {finding.cause for finding in result.findings} == {0}

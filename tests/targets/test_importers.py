@@ -120,3 +120,10 @@ def test_inception_has_seven_pools_that_count_the_padding(target):
 def test_resnet_is_judged(target):
     result = check(real_model("resnet50"), target)
     assert result.verdict == "pass" and result.judged == 122
+
+
+@pytest.mark.parametrize(("outputs", "wrong"), [(["y"], []), (["y", "end"], ["end"])])
+def test_openvino_may_limit_the_end_of_a_slice_to_int32_unless_it_is_an_output(outputs, wrong):
+    nodes = [node("Constant", "", "end", value_ints=[2**63 - 1]), node("Slice", "x,start,end,start", "y")]
+    result = check(make_model(nodes, IMAGE, outputs, weights={"start": np.int64([1])}), "openvino", IMAGE)
+    assert [name for finding in result.findings for name in finding.nodes] == wrong
