@@ -114,7 +114,7 @@ def quantize_pairs(s: Sketch) -> None:
     """Two pairs with different scales, around nothing or around an operator that could run on the codes."""
     dtype, shape = s.pick(np.uint8, np.int8), [1, 2, 3, 4]
     x = _requantize(s, 3 * s.plain(shape, np.float32), dtype)
-    if between := s.pick(None, "Relu", "Sigmoid", "Transpose"):
+    if between := s.pick(None, "Relu", "Sigmoid", "Transpose", "Softmax"):
         x = s.add(between, x)
     _requantize(s, x, dtype)
 
