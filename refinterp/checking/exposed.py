@@ -1,14 +1,15 @@
 """Step 1: run the model with every tensor exposed, and judge each node."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refinterp import progress
-from refinterp.checking.judge import Judgement, is_right, judge
+from refinterp.checking.excuses import Excuse, excuse
+from refinterp.checking.judge import Judgement, judge
 from refinterp.checking.pieces import Piece, run_in_pieces
-from refinterp.checking.problem import Problem, describe_failure, problem_of, reads_half_floats
+from refinterp.checking.problem import Problem, describe_failure, problem_of
 from refinterp.checking.runner import Runner
-from refinterp.checking.slice_bounds import SATURATED, only_saturates_slice_bounds
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
@@ -42,8 +43,7 @@ def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Ex
                 found.judgements[judgement.node] = judgement
                 if judgement.status != "right":
                     found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
-    _excuse_narrow_slice_bounds(found)
-    _excuse_extra_precision(runner, found)
+    _take_back_false_alarms(runner, found)
     for node in runner.model.nodes:
         if node.writes and node not in found.judgements and node not in found.problems:
             message = "it could not be run, because of the problems before it"
@@ -90,53 +90,17 @@ def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
     return pieces.ran
 
 
-def _excuse_narrow_slice_bounds(found: Exposed) -> None:
-    for node, problem in list(found.problems.items()):
-        if problem.kind == "wrong" and only_saturates_slice_bounds(problem):
-            found.judgements[node] = Judgement(node, "right")
-            del found.problems[node]
-            found.notes += [SATURATED] * (SATURATED not in found.notes)
-
-
-def _excuse_extra_precision(runner: Runner, found: Exposed) -> None:
-    """A target may keep more precision between nodes than it exposes, or work a node out from earlier tensors.
-
-    Such a node looks wrong. It passes if it is right when it runs alone, on inputs that it has to use.
-    """
+def _take_back_false_alarms(runner: Runner, found: Exposed) -> None:
+    reasons = Counter[Excuse]()
     for node, problem in list(found.problems.items()):
         if problem.kind != "wrong" or problem.judgement is None or problem.judgement.worst.mismatch is None:
             continue
         progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
-        may_be_excused = reads_half_floats(problem) or _right_from_further_back(runner, node, problem.trace)
-        alone = _judge_alone(runner, node, problem.trace) if may_be_excused else None
-        if alone is not None and alone.status != "wrong":
-            found.judgements[node] = alone
+        if excused := excuse(runner, problem, problem.judgement):
+            reason, found.judgements[node] = excused
+            reasons[reason] += 1
             found.excused.add(node)
-            found.problems[node] = problem_of(runner.oracle, problem.trace, alone)
-            if alone.status == "right":
+            found.problems[node] = problem_of(runner.oracle, problem.trace, found.judgements[node])
+            if found.judgements[node].status == "right":
                 del found.problems[node]
-    if found.excused:
-        found.notes.append(
-            f"{len(found.excused)} node(s) were judged alone: the target keeps more precision than it exposes"
-        )
-
-
-def _right_from_further_back(runner: Runner, node: Node, trace: Trace) -> bool:
-    """Whether the node is right as the end of a segment that starts up to two nodes earlier."""
-    producers, hidden, frontier = runner.model.producers, set[str](), [node]
-    for _ in range(2):
-        reads = {name for later in frontier for name in later.reads if name in producers}
-        frontier = [
-            producers[name] for name in reads if all(n in trace or n not in producers for n in producers[name].reads)
-        ]
-        hidden.update(name for earlier in frontier for name in earlier.writes)
-    shorter = {name: data for name, data in trace.items() if name not in hidden}
-    return bool(hidden) and is_right(runner.oracle, shorter, runner.results_of([node]))
-
-
-def _judge_alone(runner: Runner, node: Node, trace: Trace) -> Judgement | None:
-    try:
-        alone = next(runner.exposed([node], trace))
-    except TargetFailure:
-        return None
-    return judge(runner.oracle, alone, runner.results_of([node]))[0]
+    found.notes += [f"{number} node(s) {reason.value}" for reason, number in reasons.items()]

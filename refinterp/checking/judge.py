@@ -78,7 +78,7 @@ def is_right(oracle: Oracle, trace: Trace, outputs: Collection[str]) -> bool:
 
 
 def allow_extra_precision(oracle: Oracle, trace: Trace, judgement: Judgement) -> Judgement:
-    """For a target that can't be run again: it may have kept more precision than its half-float tensors show."""
+    """The target may have kept more precision than its traced tensors show."""
     outputs = [comparison.tensor for comparison in judgement.comparisons]
     [second] = _judge(oracle, trace, outputs, sample=True, evaluation=Evaluation(blur=True))
     return second if second.status == "right" else judgement

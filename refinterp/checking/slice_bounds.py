@@ -5,7 +5,6 @@ import numpy as np
 from refinterp.checking.problem import Problem
 from refinterp.model.graph import Model
 
-SATURATED = "the target limits the bounds of a Slice to the range of int32, which changes no result"
 _CARRIERS = ("Identity", "Unsqueeze", "Squeeze", "Reshape", "Concat")
 
 

@@ -43,7 +43,7 @@ class Evaluation:
     readings: frozenset[Reading] = frozenset()
     """The points on which to take the alternative."""
     blur: bool = False
-    """When sampling, a known half-float tensor that some node computed stands for any value that rounds to it."""
+    """When sampling, a known float tensor that some node computed stands for any value that rounds to it."""
     open_points: dict[Reading, None] = field(default_factory=dict)
     """The points that have come up, in order."""
     perform: "Callable[[Call, Sequence[Typed | None], Scope, Evaluation], list[Typed]] | None" = None

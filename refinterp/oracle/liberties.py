@@ -30,7 +30,17 @@ class Liberties:
             if self._model.opsets.get("", 7) < 7:  # operands then lined up at any axis
                 size = size.max(initial=0)
             return Bound(np.maximum(np.abs(widen(result.data)), size) * (4 * unit))
+        if node.op_type == "Sub" and self._subtracts_own_extreme(node):
+            size = np.abs(widen(inputs[node.inputs[0]].data))
+            return Bound(np.maximum(np.abs(widen(result.data)), size) * (4 * unit))
         return None
+
+    def _subtracts_own_extreme(self, node: Node) -> bool:
+        """In x - max(x), a fused multiply-add may work x out again unrounded, so that the two no longer cancel."""
+        source, reduction = (self._model.producers.get(name) for name in node.inputs)
+        if source is None or reduction is None:
+            return False
+        return reduction.op_type in ("ReduceMax", "ReduceMin") and reduction.inputs[0] == node.inputs[0]
 
     def _may_be_skipped(self, cast: Node, source: np.dtype, result: Typed) -> bool:
         """Extra precision passes, so a Cast to a narrower float may be left out, unless an integer depends on it."""

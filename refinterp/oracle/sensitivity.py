@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from refinterp.errors import RefinterpError
-from refinterp.model.dtypes import FLOAT32, integer_range, is_float, is_half, is_integer, is_representable, precision
+from refinterp.model.dtypes import FLOAT32, integer_range, is_float, is_integer, is_representable, precision
 from refinterp.model.values import Tensor, Typed, identical, leaves, outline, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.allowance import Bound, Edge, Rule, bounds_of
@@ -119,9 +119,9 @@ class Sampler:
         return found
 
     def blurred(self, known: Sampled) -> Sampled:
-        """A half-float tensor with the error of its own rounding."""
+        """A float tensor with the error of its own rounding."""
         value = known.value
-        if not is_half(value.dtype) or not isinstance(value.data, np.ndarray):
+        if not is_float(value.dtype) or value.dtype.itemsize < 2 or not isinstance(value.data, np.ndarray):
             return known
         bound = Bound(np.abs(widen(value.data)) * precision(value.dtype).unit)
         size = _noise_size(value, bound, bound.share, exact_inputs=False)

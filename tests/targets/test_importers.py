@@ -127,3 +127,23 @@ def test_openvino_may_limit_the_end_of_a_slice_to_int32_unless_it_is_an_output(o
     nodes = [node("Constant", "", "end", value_ints=[2**63 - 1]), node("Slice", "x,start,end,start", "y")]
     result = check(make_model(nodes, IMAGE, outputs, weights={"start": np.int64([1])}), "openvino", IMAGE)
     assert [name for finding in result.findings for name in finding.nodes] == wrong
+
+
+def less_the_maximum():
+    nodes = [node("QuantizeLinear", "x,step,zero", "a"), node("DequantizeLinear", "a,step,zero", "b")]
+    nodes += [node("ReduceMean", "b", "mean", axes=[1]), node("Sub", "b,mean", "c")]
+    return [*nodes, node("ReduceMax", "c", "largest", axes=[0]), node("Sub", "c,largest", "y")]
+
+
+def transpose_beside_a_gru():
+    nodes = [node("Transpose", "x", "a", perm=[1, 0, 2]), node("Shape", "a", "shape")]
+    return [*nodes, node("GRU", "x,w,r", "y", hidden_size=4, linear_before_reset=1)]
+
+
+@pytest.mark.parametrize("pattern", [less_the_maximum, transpose_beside_a_gru])
+def test_what_openvino_fuses_in_spite_of_exposed_tensors_is_no_fault(pattern):
+    nodes, feeds = pattern(), {"x": 3 * normal(8, 2, 16)}
+    weights = {"step": np.float32(0.05), "zero": np.uint8(128), "w": normal(1, 12, 16), "r": normal(1, 12, 4)}
+    used = {name: x for name, x in weights.items() if any(name in n.input for n in nodes)}
+    outputs = [n.output[0] for n in nodes if n.output[0] in ("shape", "y")]
+    assert check(make_model(nodes, feeds, outputs, used, opset=17), "openvino", feeds).verdict == "pass"
