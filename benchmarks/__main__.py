@@ -24,6 +24,8 @@ from refinterp.oracle.kernels.cpu.host import thread_count
 from scripts.fetch_models import torch_python
 
 REFINTERP: list[object] = [sys.executable, "-m", "refinterp"]
+TURNS = 7
+"""PyTorch and the oracle take turns, so that a shared host's slow spells fall on both."""
 
 
 def engines(folder: Path) -> None:
@@ -37,8 +39,11 @@ def engines(folder: Path) -> None:
 
 def _compare(workload: Workload, limit: float) -> dict[str, str]:
     reference = time_engine("reference", *workload, 3)
-    pytorch = time_engine("pytorch", *workload, 11, python=torch_python())
-    oracle = time_engine("oracle", *workload, 11)
+    turns = [
+        (time_engine("pytorch", *workload, 11, python=torch_python()), time_engine("oracle", *workload, 11))
+        for _ in range(TURNS)
+    ]
+    pytorch, oracle = (sorted(timings, key=lambda t: t.seconds)[TURNS // 2] for timings in zip(*turns, strict=True))
     difference = np.abs(oracle.output - pytorch.output).max() / np.abs(pytorch.output).max()
     return {
         "onnx.reference, float64": _cost(reference),
