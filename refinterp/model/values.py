@@ -69,7 +69,9 @@ def _widen(tensor: Tensor) -> Tensor:
 
 def widen(data: Data) -> Data:
     """Floats become float64, exactly. Everything else is left alone."""
-    return _widen(data) if isinstance(data, np.ndarray) else map_tensors(_widen, data)
+    if isinstance(data, np.ndarray):
+        return data if data.dtype is FLOAT64 else _widen(data)
+    return map_tensors(_widen, data)
 
 
 def narrow(value: Typed) -> Data:

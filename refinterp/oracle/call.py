@@ -54,6 +54,7 @@ class Call:
         self._most_elements = ELEMENTS.value()
         self._passing = operator.passing(len(node.inputs))
         self._type_sources = _type_sources(operator.domain, operator.name, version, len(node.inputs), len(node.outputs))
+        self._follows_first_input = any(type(x) is tuple and x[:1] == (0,) for x in self._type_sources[:1])
 
     def run(self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """One result per output of the node, up to the last that is named."""
@@ -94,7 +95,10 @@ class Call:
 
     def _results(self, returned: Any, inputs: Sequence[Typed | None]) -> list[Typed]:
         if type(returned) is np.ndarray and len(self._type_sources) == 1 and returned.size <= self._most_elements:
-            return [_declare(returned, self._type_sources[0], inputs)]  # nearly every node
+            first = inputs[0] if self._follows_first_input else None
+            if first is not None and returned.dtype is FLOAT64 and is_float(first.dtype):
+                return [Typed(returned, first.dtype)]  # nearly every node
+            return [_declare(returned, self._type_sources[0], inputs)]
         results = returned if type(returned) is tuple else (returned,)
         for result in results:
             if isinstance(data := result.data if isinstance(result, Typed) else result, np.ndarray):

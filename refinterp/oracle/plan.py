@@ -16,6 +16,7 @@ from refinterp.oracle.allowance import by_sensitivity
 from refinterp.oracle.call import Call, blaming
 from refinterp.oracle.context import Evaluation, Scope, Subgraph
 from refinterp.oracle.registry import Operator, resolve
+from refinterp.oracle.sizes import KnownSizes
 
 _MAX_NESTING = 48
 
@@ -80,7 +81,8 @@ class Plan:
             else:
                 self._calls.append(call)
         self._last_uses = last_uses([call.node for call in self._calls], keep=outputs)
-        self._shape_arithmetic = shape_arithmetic(nodes, constants)
+        self._sizes = shape_arithmetic(nodes, constants) | {n for n in nodes if (n.domain, n.op_type) == ("", "Shape")}
+        self._known = KnownSizes()
 
     def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """Consumes `scope`: each tensor leaves it after its last use."""
@@ -88,8 +90,9 @@ class Plan:
         for call in self._calls:
             node = call.node
             inputs = [scope[name] if name else None for name in node.inputs]
-            if node in self._shape_arithmetic:
-                results = rounded(call.run(inputs, scope, evaluation))
+            if node in self._sizes:
+                results = self._known.recall(node, inputs)
+                results = results or self._known.remember(call, inputs, rounded(call.run(inputs, scope, evaluation)))
             else:
                 results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
                 if evaluation.precision == "declared":
