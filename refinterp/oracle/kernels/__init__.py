@@ -6,6 +6,7 @@ Integers never reach a device: where a function accepts them, they stay exact an
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -63,6 +64,8 @@ def _unary(name: Unary) -> Callable[[Operand], Tensor]:
 
 def _binary(name: Binary, on_integers: np.ufunc | None = None) -> Callable[[Operand, Operand], Tensor]:
     def apply(a: Operand, b: Operand) -> Tensor:
+        if type(a) is type(b) is np.ndarray and a.dtype is b.dtype is FLOAT64:  # nearly always
+            return active().binary(name, a, b)
         if on_integers is not None and _is_exact(a) and _is_exact(b):
             return np.asarray(on_integers(a, b))
         return active().binary(name, _float64(a), _float64(b))
@@ -86,8 +89,12 @@ _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.ma
 def _axes(x: Tensor, axes: int | Iterable[int] | None) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(x.ndim))
-    listed = [int(axis) for axis in axes] if isinstance(axes, Iterable) else [axes]
-    return tuple(sorted(np.lib.array_utils.normalize_axis_tuple(listed, x.ndim)))
+    return _ascending(tuple(map(int, axes)) if isinstance(axes, Iterable) else (axes,), x.ndim)
+
+
+@lru_cache(maxsize=1024)
+def _ascending(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return tuple(sorted(np.lib.array_utils.normalize_axis_tuple(axes, rank)))
 
 
 def reduce(name: Reduction, x: Tensor, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Tensor:

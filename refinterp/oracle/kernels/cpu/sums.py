@@ -84,10 +84,16 @@ def pool(name: str, x: Tensor, window: Window) -> Tensor:
 
 
 def reduce(name: str, x: Tensor, axes: Shape) -> Tensor:
-    kept = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
-    reduced = tuple([size if axis in axes else 1 for axis, size in enumerate(x.shape)])
-    terms = Matrices(x.dtype, ((), ()), (reduced, x.strides), (kept, x.strides))
-    return _run(_fold(name, terms, threads.COUNT), kept, x)
+    kept, job = _plan_reduction(name, x.dtype, (x.shape, x.strides), axes, threads.COUNT)
+    return _run(job, kept, x)
+
+
+@lru_cache(maxsize=1024)
+def _plan_reduction(name: str, dtype: np.dtype, x: Axes, axes: Shape, workers: int) -> tuple[Shape, Job]:
+    shape, strides = x
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    reduced = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+    return kept, _fold(name, Matrices(dtype, ((), ()), (reduced, strides), (kept, strides)), workers)
 
 
 def _run(job: Job, shape: Shape, terms: Tensor, factors: Tensor = _NOTHING, bias: Tensor = _NOTHING) -> Tensor:

@@ -4,6 +4,7 @@ numba's own thread pools won't do: one is unsafe across Python threads, and anot
 """
 
 import os
+import struct
 import threading
 from array import array
 from functools import cache
@@ -16,6 +17,7 @@ from refinterp.oracle.kernels.cpu.layout import ceil_div
 from refinterp.oracle.kernels.cpu.library import Name, keep_for_ever, load
 
 COUNT = host.thread_count()
+_POSTING = struct.Struct("4q")
 _HUGE_PAGE = 2 << 20
 _BYTES_DATA = bytes.__basicsize__ - 1  # where the content starts in a bytes object
 
@@ -75,8 +77,8 @@ class _Team:
         for bell in self._bells[:helpers]:
             if bell.locked():
                 bell.release()
-        posting = array("q", (id(self._board), job.kernel.address, id(arguments) + _BYTES_DATA, job.tasks))
-        self._lead.call(bytes(posting), 0, 1, _scratch.address)
+        posting = _POSTING.pack(id(self._board), job.kernel.address, id(arguments) + _BYTES_DATA, job.tasks)
+        self._lead.call(posting, 0, 1, _scratch.address)
 
     def _help(self, bell: threading.Lock) -> None:
         while bell.acquire():
