@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,3 +35,14 @@ def record_launches():
         yield
     if path:
         Path(path).write_text(json.dumps(sorted(seen)))
+
+
+@pytest.fixture(autouse=True)
+def one_shared_array_for_a_block(monkeypatch):
+    """numba's simulator looks a shared array up and then creates it, so two threads can each get their own."""
+
+    def array(self, shape, dtype):
+        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.full(shape, np.nan, dtype))
+
+    if runtime.SIMULATED:
+        monkeypatch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", array)
