@@ -32,7 +32,7 @@ def check(
     *,
     seed: int = 0,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    repeat: int | None = None,
+    repeat: int | None = Settings.repeat,
     device: str = "cpu",
     options: Mapping[str, str] | None = None,
     python: str | None = None,

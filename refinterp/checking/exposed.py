@@ -97,10 +97,12 @@ def _take_back_false_alarms(runner: Runner, found: Exposed) -> None:
             continue
         progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
         if excused := excuse(runner, problem, problem.judgement):
-            reason, found.judgements[node] = excused
+            reason, judgement = excused
             reasons[reason] += 1
             found.excused.add(node)
-            found.problems[node] = problem_of(runner.oracle, problem.trace, found.judgements[node])
-            if found.judgements[node].status == "right":
+            found.judgements[node] = judgement
+            if judgement.status == "right":
                 del found.problems[node]
+            else:
+                found.problems[node] = problem_of(runner.oracle, problem.trace, judgement)
     found.notes += [f"{number} node(s) {reason.value}" for reason, number in reasons.items()]

@@ -31,9 +31,10 @@ def conclude(
 ) -> Result:
     """Fill in `heading`, which names the model and the target. Reproducers need the running `target`."""
     nodes, notes = [node for node in oracle.model.nodes if node.writes], found.notes + _reading_notes(found)
-    causes = group_by_cause(found.problems, settings.explain)
     if not found.judgements and len({(problem.kind, problem.message) for problem in found.problems}) == 1:
         causes = [(found.problems, list(map(_finding, found.problems)))]  # the whole model is refused, as for its opset
+    else:
+        causes = group_by_cause(found.problems, settings.explain)
     impacts = _impacts(oracle, feeds, found, [problems for problems, _ in causes]) if settings.explain else {}
     findings = []
     for number, (problems, (first, *rest)) in enumerate(causes):

@@ -134,14 +134,15 @@ def _observed(oracle: Oracle, case: Case, problem: Problem, target: Target) -> l
         return []
     lines = []
     for comparison in (judgement.worst for judgement in judge(oracle, trace, case.model.outputs)):
-        lines.append(comparison.malformed)
+        if comparison.malformed:
+            lines.append(comparison.malformed)
         if mismatch := comparison.mismatch:
             worst = mismatch.worst
             lines += [
                 f"{mismatch.wrong} element(s) of {mismatch.tensor} {list(mismatch.shape)} are wrong",
                 f"at {list(worst.index)}: got {worst.got}, expected {worst.expected} within {worst.allowance:.1g}",
             ]
-    return list(filter(None, lines))
+    return lines
 
 
 def _listing(case: Case) -> list[str]:

@@ -29,7 +29,7 @@ def check(
     inputs: options.Inputs = None,
     seed: options.Seed = Settings.seed,
     shapes: options.Shapes = None,
-    repeat: Repeat = None,
+    repeat: Repeat = Settings.repeat,
     json: options.Json = None,
     html: options.Html = None,
     junit: options.Junit = None,

@@ -29,11 +29,11 @@ class Liberties:
             size = np.abs(widen(inputs[constant].data))
             if self._model.opsets.get("", 7) < 7:  # operands then lined up at any axis
                 size = size.max(initial=0)
-            return Bound(np.maximum(np.abs(widen(result.data)), size) * (4 * unit))
-        if node.op_type == "Sub" and self._subtracts_own_extreme(node):
+        elif node.op_type == "Sub" and self._subtracts_own_extreme(node):
             size = np.abs(widen(inputs[node.inputs[0]].data))
-            return Bound(np.maximum(np.abs(widen(result.data)), size) * (4 * unit))
-        return None
+        else:
+            return None
+        return Bound(np.maximum(np.abs(widen(result.data)), size) * (4 * unit))
 
     def _subtracts_own_extreme(self, node: Node) -> bool:
         """In x - max(x), a fused multiply-add may work x out again unrounded, so that the two no longer cancel."""
