@@ -1,9 +1,11 @@
 """Export a PyTorch model to one ONNX file. fetch_models.py runs this in an environment that has PyTorch.
 
-python scripts/export_model.py resnet50|distilgpt2 OUT.onnx
+python scripts/export_model.py resnet50|distilgpt2|vit|t5-encoder OUT.onnx
 """
 
 import sys
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import transformers
@@ -12,10 +14,12 @@ BATCH = torch.export.Dim("batch")
 SEQUENCE = torch.export.Dim("sequence", max=1024)
 
 
-class ResNet50(torch.nn.Module):
-    def __init__(self) -> None:
+class ImageClassifier(torch.nn.Module):
+    output = "logits"
+
+    def __init__(self, repository: str) -> None:
         super().__init__()
-        self.net = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+        self.net = transformers.AutoModelForImageClassification.from_pretrained(repository)
         self.example = {"pixel_values": torch.zeros(2, 3, 224, 224)}
         self.axes = {0: BATCH}
 
@@ -24,6 +28,8 @@ class ResNet50(torch.nn.Module):
 
 
 class DistilGPT2(torch.nn.Module):
+    output = "logits"
+
     def __init__(self) -> None:
         super().__init__()
         self.net = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
@@ -34,7 +40,25 @@ class DistilGPT2(torch.nn.Module):
         return self.net(input_ids=input_ids, attention_mask=attention_mask, use_cache=False).logits
 
 
-MODELS: dict[str, type[torch.nn.Module]] = {"resnet50": ResNet50, "distilgpt2": DistilGPT2}
+class T5Encoder(torch.nn.Module):
+    output = "last_hidden_state"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = transformers.T5EncoderModel.from_pretrained("google/flan-t5-small", attn_implementation="eager")
+        self.example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+        self.axes = {0: BATCH, 1: SEQUENCE}
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        return self.net(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+
+MODELS: dict[str, Callable[[], torch.nn.Module]] = {
+    "resnet50": partial(ImageClassifier, "microsoft/resnet-50"),
+    "vit": partial(ImageClassifier, "google/vit-base-patch16-224"),
+    "distilgpt2": DistilGPT2,
+    "t5-encoder": T5Encoder,
+}
 
 
 def export(name: str, path: str) -> None:
@@ -44,7 +68,7 @@ def export(name: str, path: str) -> None:
         tuple(model.example.values()),
         path,
         input_names=list(model.example),
-        output_names=["logits"],
+        output_names=[model.output],
         dynamic_shapes=dict.fromkeys(model.example, model.axes),
         external_data=False,
         verbose=False,

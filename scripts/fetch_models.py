@@ -78,7 +78,11 @@ def _halve(name: str, scratch: Path) -> Path:
     return path
 
 
-MAKERS = {"resnet50": _export, "distilgpt2": _export, **dict.fromkeys(DOWNLOADS, _download), "minilm-fp16": _halve}
+MAKERS = {
+    **dict.fromkeys(("resnet50", "distilgpt2", "vit", "t5-encoder"), _export),
+    **dict.fromkeys(DOWNLOADS, _download),
+    **dict.fromkeys(("minilm-fp16", "t5-encoder-fp16"), _halve),
+}
 
 
 def main(names: list[str]) -> None:
