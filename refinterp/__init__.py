@@ -13,10 +13,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from refinterp import backend, testing
     from refinterp.checking.api import check
-    from refinterp.checking.results import Finding, Report, Result
     from refinterp.errors import BadInput, RefinterpError, UnsupportedOperator
     from refinterp.oracle.custom import register_operator
     from refinterp.oracle.interpreter import Interpreter
+    from refinterp.results import Finding, Report, Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 
 _HOMES = {
     "checking.api": ("check",),
-    "checking.results": ("Finding", "Report", "Result"),
+    "results": ("Finding", "Report", "Result"),
     "errors": ("BadInput", "RefinterpError", "UnsupportedOperator"),
     "oracle.custom": ("register_operator",),
     "oracle.interpreter": ("Interpreter",),

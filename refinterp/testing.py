@@ -10,7 +10,6 @@ import onnx
 from refinterp.checking.api import Subject, check
 from refinterp.checking.findings import conclude
 from refinterp.checking.recorded import examine_recording
-from refinterp.checking.results import Report, Result
 from refinterp.checking.settings import Settings
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
@@ -20,6 +19,7 @@ from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.model.values import Data
 from refinterp.report import terminal
+from refinterp.results import Report, Result
 from refinterp.targets.native import family_of, open_model
 
 __all__ = ["assert_conforms"]

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from refinterp.checking.judge import Judgement
+from refinterp.judge.segments import Judgement
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model, Node
-from refinterp.model.values import tensors_in, widen
-from refinterp.oracle.allowance import Edge
-from refinterp.targets.interface import Trace
+from refinterp.model.values import Trace, tensors_in, widen
+from refinterp.oracle.allowances.rules import Edge
 
 _LARGE_ANGLE = 50.0
 _REQUANTISERS = ("QuantizeLinear", "QLinearConv", "QLinearMatMul")

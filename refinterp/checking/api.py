@@ -8,7 +8,6 @@ from pathlib import Path
 from refinterp.checking import recorded
 from refinterp.checking.findings import conclude
 from refinterp.checking.native import check_native, with_doubts_about
-from refinterp.checking.results import Report, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import examine
 from refinterp.checking.survey import survey
@@ -18,6 +17,7 @@ from refinterp.model.graph import Model, Node
 from refinterp.model.load import ModelSource
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
+from refinterp.results import Report, Result
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Target, TargetUnavailable
 from refinterp.targets.native import NativeModel, open_model, require_runnable

@@ -7,11 +7,10 @@ import onnx
 
 from refinterp.model.extract import boundary, extract
 from refinterp.model.graph import Model, Node
-from refinterp.model.values import Data, narrow
+from refinterp.model.values import Data, Trace, narrow
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.plan import Body
-from refinterp.targets.interface import Trace
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 from enum import Enum
 
-from refinterp.checking.judge import Judgement, allow_extra_precision, is_right, judge
-from refinterp.checking.problem import Problem, reads_half_floats
 from refinterp.checking.runner import Runner
-from refinterp.checking.slice_bounds import only_saturates_slice_bounds
+from refinterp.diagnosis.problem import Problem, reads_half_floats
+from refinterp.judge.segments import Judgement, allow_extra_precision, is_right, judge
+from refinterp.judge.slice_bounds import only_saturates_slice_bounds
 from refinterp.model.graph import Node
-from refinterp.targets.interface import TargetFailure, Trace
+from refinterp.model.values import Trace
+from refinterp.targets.interface import TargetFailure
 
 _SLIGHT = 1000
 """In units of u. A larger error is not worth sampling for an excuse."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 from refinterp import progress
 from refinterp.checking.excuses import Excuse, excuse
-from refinterp.checking.judge import Judgement, judge
 from refinterp.checking.pieces import Piece, run_in_pieces
-from refinterp.checking.problem import Problem, describe_failure, problem_of
 from refinterp.checking.runner import Runner
+from refinterp.diagnosis.problem import Problem, describe_failure, problem_of
+from refinterp.judge.segments import Judgement, judge
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
-from refinterp.model.values import Data
-from refinterp.targets.interface import Crashed, TargetFailure, Trace
+from refinterp.model.values import Data, Trace
+from refinterp.targets.interface import Crashed, TargetFailure
 
 TRACE_BYTES = Limit("REFINTERP_TRACE_BYTES", 2**30)
 

@@ -5,21 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from refinterp import progress
-from refinterp.checking.explain import Explainer
-from refinterp.checking.impact import impact_of
-from refinterp.checking.judge import Judgement
-from refinterp.checking.problem import Problem
 from refinterp.checking.repro import write_reproducer
-from refinterp.checking.results import FAULTS, Finding, NodeScore, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import Examination
 from refinterp.checking.survey import accumulated_errors
-from refinterp.checking.variants import attribute_text
+from refinterp.diagnosis.explain import Explainer
+from refinterp.diagnosis.impact import impact_of
+from refinterp.diagnosis.problem import Problem
+from refinterp.judge.misreadings import attribute_text
+from refinterp.judge.segments import Judgement
 from refinterp.model.feeds import Feeds
 from refinterp.model.graph import Node
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.results import FAULTS, Finding, NodeScore, Result
 from refinterp.targets.interface import Target
 
 _MOST_IMPACTS = 5

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.case import Case, cut_out, shown_by
-from refinterp.checking.judge import Judgement, judge
-from refinterp.checking.problem import Problem
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
+from refinterp.diagnosis.problem import Problem, shown_by
+from refinterp.judge.case import Case, cut_out
+from refinterp.judge.segments import Judgement, judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor
 from refinterp.oracle.expectation import Oracle

@@ -6,20 +6,21 @@ from dataclasses import replace
 
 from refinterp import progress
 from refinterp.checking.findings import conclude
-from refinterp.checking.judge import Judgement, judge
 from refinterp.checking.native_repro import with_reproducers
-from refinterp.checking.problem import Problem, changed_on_the_way, describe_failure, problem_of
 from refinterp.checking.recorded import examine_recording
 from refinterp.checking.repeat import MOVES, beyond_rounding, same
 from refinterp.checking.repeat_plan import Repeats
-from refinterp.checking.results import FAULTS, Finding, Kind, NodeScore, Result
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import Examination
+from refinterp.diagnosis.problem import Problem, changed_on_the_way, describe_failure, problem_of
+from refinterp.judge.segments import Judgement, judge
 from refinterp.model.extract import boundary
 from refinterp.model.feeds import Feeds
+from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
+from refinterp.results import FAULTS, Finding, Kind, NodeScore, Result
 from refinterp.targets.catalog import Choice
-from refinterp.targets.interface import Crashed, TargetFailure, Trace
+from refinterp.targets.interface import Crashed, TargetFailure
 from refinterp.targets.native import Backend, Layer, NativeModel
 
 _URGENCY = ("crashed", "nondeterministic", "wrong", "optimizer", "unsupported", "unchecked")

@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from refinterp import progress
-from refinterp.checking.case import shown_by
-from refinterp.checking.problem import Problem
 from refinterp.checking.repro import new_folder, script_for, write_tensors_for_script
-from refinterp.checking.results import Finding, Result
+from refinterp.diagnosis.problem import Problem, shown_by
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.values import identical
+from refinterp.results import Finding, Result
 from refinterp.targets.interface import TargetFailure
 from refinterp.targets.native import Backend, NativeModel
 from refinterp.targets.native.formats import KERAS

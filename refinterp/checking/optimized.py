@@ -5,14 +5,15 @@ from collections.abc import Collection, Sequence
 
 from refinterp import progress
 from refinterp.checking.exposed import Exposed
-from refinterp.checking.problem import Problem, describe_failure
 from refinterp.checking.repeat import largest_gap, same
 from refinterp.checking.repeat_plan import Repeats
-from refinterp.checking.results import Kind
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
+from refinterp.diagnosis.problem import Problem, describe_failure
 from refinterp.model.graph import Node
-from refinterp.targets.interface import Crashed, TargetFailure, Trace
+from refinterp.model.values import Trace
+from refinterp.results import Kind
+from refinterp.targets.interface import Crashed, TargetFailure
 
 _MOST_FAILURES = 4
 _RUNS_TO_CHASE = 10

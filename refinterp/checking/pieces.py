@@ -10,8 +10,8 @@ from refinterp import progress
 from refinterp.checking.runner import Runner
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node, element_type
-from refinterp.model.values import Data, narrow, tensors_in
-from refinterp.targets.interface import Hung, TargetFailure, Trace
+from refinterp.model.values import Data, Trace, narrow, tensors_in
+from refinterp.targets.interface import Hung, TargetFailure
 
 _MOST_HANGS = 3
 """Each hang costs a timeout, so after this many, an operator's other nodes are left unchecked."""

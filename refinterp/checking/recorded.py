@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from refinterp.checking.judge import Judgement, allow_extra_precision, judge, segment_of
-from refinterp.checking.problem import Problem, changed_on_the_way, problem_of, reads_half_floats
 from refinterp.checking.steps import Examination
+from refinterp.diagnosis.problem import Problem, changed_on_the_way, problem_of, reads_half_floats
 from refinterp.errors import BadInput
+from refinterp.judge.segments import Judgement, allow_extra_precision, judge, segment_of
 from refinterp.model.files import read_tensors
 from refinterp.model.graph import Model, Node
-from refinterp.model.values import Data
+from refinterp.model.values import Data, Trace
 from refinterp.oracle.expectation import Oracle
-from refinterp.targets.interface import Trace
 
 PREFIX = "recorded:"
 

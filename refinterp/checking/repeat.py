@@ -8,18 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.compare import compare
 from refinterp.checking.exposed import Exposed
-from refinterp.checking.judge import judge
 from refinterp.checking.pieces import Piece
-from refinterp.checking.problem import Problem, problem_of
-from refinterp.checking.results import Mismatch
 from refinterp.checking.runner import Runner
+from refinterp.diagnosis.problem import Problem, problem_of
+from refinterp.judge.elements import compare
+from refinterp.judge.segments import judge
 from refinterp.model.graph import Node
-from refinterp.model.values import identical, leaves, typed
+from refinterp.model.values import Trace, distance, identical, leaves, typed
 from refinterp.oracle.expectation import Expectation
-from refinterp.oracle.sensitivity import distance
-from refinterp.targets.interface import TargetFailure, Trace
+from refinterp.results import Mismatch
+from refinterp.targets.interface import TargetFailure
 
 MOVES = "its result changes from run to run on the same inputs"
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from refinterp.model.values import tensors_in
-from refinterp.targets.interface import Trace
+from refinterp.model.values import Trace, tensors_in
 
 _FEW = 3
 _MANY = 40

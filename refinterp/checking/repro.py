@@ -9,19 +9,19 @@ import numpy as np
 import onnx
 
 import refinterp
-from refinterp.checking.case import Case
-from refinterp.checking.compare import total_allowance
-from refinterp.checking.judge import judge
 from refinterp.checking.minimize import RUNS_OF_AN_UNSTEADY_CASE, minimize
-from refinterp.checking.problem import Problem
-from refinterp.checking.results import Finding
+from refinterp.diagnosis.problem import Problem
 from refinterp.errors import BadInput
+from refinterp.judge.case import Case
+from refinterp.judge.elements import total_allowance
+from refinterp.judge.segments import judge
 from refinterp.model.files import write_npz
 from refinterp.model.layout import with_output_types, write_data_set
 from refinterp.model.save import save_model
 from refinterp.model.values import Data, narrow
 from refinterp.oracle.expectation import Expectation, Oracle
 from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.results import Finding
 from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.interface import Target, TargetFailure
 from refinterp.text import printable

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from refinterp.model.analysis import constant_nodes
 from refinterp.model.extract import expose, extract
 from refinterp.model.graph import Model, Node
+from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
-from refinterp.targets.interface import Target, Trace
+from refinterp.targets.interface import Target
 
 
 class Runner:

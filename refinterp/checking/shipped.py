@@ -8,15 +8,15 @@ from typing import TypeAlias
 from refinterp import progress
 from refinterp.checking.amplifiers import amplifier_cuts
 from refinterp.checking.exposed import Exposed
-from refinterp.checking.judge import Judgement, screen, segment_of, settle
 from refinterp.checking.optimized import OptimizedRuns
-from refinterp.checking.problem import Problem
 from refinterp.checking.repeat import MOVES, beyond_rounding, find_unsteady_nodes, same
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
+from refinterp.diagnosis.problem import Problem
+from refinterp.judge.segments import Judgement, screen, segment_of, settle
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
-from refinterp.targets.interface import Trace
+from refinterp.model.values import Trace
 
 _MOST_GROUPS = 12
 _MOST_FALSE_LEADS = 2

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from refinterp.checking.descend import entries
 from refinterp.checking.exposed import judge_exposed
-from refinterp.checking.judge import Judgement
-from refinterp.checking.problem import Problem, changed_on_the_way
 from refinterp.checking.runner import Runner
 from refinterp.checking.shipped import Shipped
+from refinterp.diagnosis.problem import Problem, changed_on_the_way
+from refinterp.judge.segments import Judgement
 from refinterp.model.graph import Node, subgraphs
+from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
-from refinterp.targets.interface import Target, Trace
+from refinterp.targets.interface import Target
 
 
 @dataclass(frozen=True)

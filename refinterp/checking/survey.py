@@ -8,9 +8,8 @@ from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node
-from refinterp.model.values import Data, outline, tensors_in, widen
+from refinterp.model.values import Data, Trace, outline, relative_error, tensors_in, widen
 from refinterp.oracle.expectation import Oracle, Outcome
-from refinterp.targets.interface import Trace
 
 
 def _run(oracle: Oracle, feeds: Mapping[str, Data]) -> Iterator[Outcome]:
@@ -43,14 +42,3 @@ def accumulated_errors(oracle: Oracle, feeds: Mapping[str, Data], trace: Trace) 
             if isinstance(got, np.ndarray) and is_float(dtype) and outline(got) == outline(value):
                 errors[outcome.node] = relative_error(widen(got), widen(value))
     return errors
-
-
-def relative_error(got: np.ndarray, value: np.ndarray) -> float:
-    """RMS of the difference over RMS of the value, among the elements where both are finite."""
-    finite = np.isfinite(got) & np.isfinite(value)
-    got, value = got[finite], value[finite]
-    scale = max(np.abs(value).max(initial=0), np.abs(got).max(initial=0))
-    if scale == 0:
-        return 0.0
-    size = np.square(value / scale).sum()
-    return float(np.sqrt(np.square(got / scale - value / scale).sum() / size)) if size else 1.0

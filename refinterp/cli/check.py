@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from refinterp.checking.results import Report
 from refinterp.checking.settings import Settings
 from refinterp.cli import options
 from refinterp.cli.outputs import Reports, require_writable_folder
 from refinterp.errors import BadInput
+from refinterp.results import Report
 
 Models = Annotated[
     list[str], typer.Argument(metavar="MODEL", help="Model files, or folders to search for them.", show_default=False)

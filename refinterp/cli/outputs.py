@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from refinterp.checking.results import Report
 from refinterp.cli import console
 from refinterp.errors import BadInput
 from refinterp.model.disk import replacing
 from refinterp.report import json_file, terminal
 from refinterp.report.terminal import Page
+from refinterp.results import Report
 from refinterp.sweep.baseline import Comparison, compare
 
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from refinterp.checking.case import Case
 from refinterp.checking.findings import group_by_cause, with_reproducer
-from refinterp.checking.results import Finding
 from refinterp.checking.settings import Settings
-from refinterp.checking.variants import with_attribute
 from refinterp.conform.trial import Failure, failures_of
 from refinterp.errors import BadInput
+from refinterp.judge.case import Case
+from refinterp.judge.misreadings import with_attribute
 from refinterp.model.dtypes import FLOAT32, type_name
 from refinterp.model.values import tensors_in
 from refinterp.oracle.registry import schema_of
+from refinterp.results import Finding
 from refinterp.targets.interface import Target
 
 Cause = list[tuple[Failure, Finding]]

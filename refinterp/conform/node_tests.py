@@ -11,8 +11,8 @@ import onnx
 
 from refinterp import progress
 from refinterp.cache import cache_folder
-from refinterp.checking.case import Case
 from refinterp.errors import RefinterpError
+from refinterp.judge.case import Case
 from refinterp.model.graph import Model
 from refinterp.model.load import load_model
 from refinterp.model.protos import read_value, write_value

@@ -8,13 +8,13 @@ from functools import partial
 from refinterp import progress
 from refinterp.checking import recorded
 from refinterp.checking.api import DEFAULT_TARGET
-from refinterp.checking.results import Finding, NodeScore, Report, Result
 from refinterp.checking.settings import Settings
 from refinterp.conform.causes import findings_of
 from refinterp.conform.suite import cases_of, select
 from refinterp.conform.trial import failures_of
 from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.results import Finding, NodeScore, Report, Result
 from refinterp.sweep import fingerprints
 from refinterp.sweep.run import sweep
 from refinterp.sweep.tasks import Task

@@ -6,10 +6,10 @@ from random import Random
 
 import onnx
 
-from refinterp.checking.case import Case
 from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate
 from refinterp.errors import BadInput
+from refinterp.judge.case import Case
 
 _LEAST_CASES, _CASES_PER_CHOICE, _MOST_CASES = 12, 8, 84
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from refinterp.checking.api import Subject
-from refinterp.checking.case import Case
-from refinterp.checking.problem import Problem
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import examine
+from refinterp.diagnosis.problem import Problem
+from refinterp.judge.case import Case
 from refinterp.model.feeds import Feeds
 from refinterp.targets.interface import Target
 

@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from refinterp.checking.compare import total_allowance
 from refinterp.errors import BadInput, RefinterpError
+from refinterp.judge.elements import total_allowance
 from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model, Node, element_type
-from refinterp.model.values import Data, Tensor, Typed, leaves, narrow, outline, typed
+from refinterp.model.values import Data, Tensor, Trace, Typed, distance, leaves, narrow, outline, typed
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Expectation, Oracle, Outcome
-from refinterp.oracle.sensitivity import distance
-from refinterp.targets.interface import Trace
 
 _UNDERFLOW = 1e-35
 """An allowance this small is only there for flushed subnormals."""

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 
 from refinterp import progress
-from refinterp.checking.compare import Comparison, compare
-from refinterp.checking.results import Finding, Kind, Mismatch
 from refinterp.errors import RefinterpError
 from refinterp.golden.expected import values_of
 from refinterp.golden.folder import DataSet, Stored
+from refinterp.judge.elements import Comparison, compare
 from refinterp.model.graph import Model
-from refinterp.model.values import Data, narrow
+from refinterp.model.values import Data, Trace, narrow
 from refinterp.oracle.expectation import Expectation
-from refinterp.targets.interface import Trace
+from refinterp.results import Finding, Kind, Mismatch
 
 
 def disagreements(data_set: DataSet, trace: Trace) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """What flows along a graph's edges."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +12,10 @@ Tensor: TypeAlias = np.ndarray
 
 Data: TypeAlias = Any
 """A tensor, a sequence (a list), a map (a dict of Python scalars), or None for an empty optional."""
+
+
+Trace: TypeAlias = Mapping[str, Data]
+"""Tensors by name, in the types that a target gave them. Large ones are read-only maps of files."""
 
 
 class Typed(NamedTuple):
@@ -88,3 +92,28 @@ def identical(a: Data, b: Data) -> bool:
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(identical, a, b))
     return type(a) is type(b) and bool(a == b)
+
+
+def distance(a: Tensor, b: Tensor) -> Tensor:
+    """|a - b| in float64. Zero for equal infinities and for two NaNs, infinite for one NaN or unequal strings."""
+    if a.dtype.kind in "OUS":
+        return np.where(a == b, 0.0, np.inf)
+    if a.dtype.kind in "iu" and a.dtype == b.dtype:  # exact beyond 2**53
+        return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), np.float64)
+    if a.dtype.kind != "c":
+        a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
+    gap = np.asarray(np.abs(a - b), np.float64)
+    if np.isnan(np.max(gap, initial=0)):
+        gap = np.where((a == b) | ((a != a) & (b != b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
+    return gap
+
+
+def relative_error(got: np.ndarray, value: np.ndarray) -> float:
+    """RMS of the difference over RMS of the value, among the elements where both are finite."""
+    finite = np.isfinite(got) & np.isfinite(value)
+    got, value = got[finite], value[finite]
+    scale = max(np.abs(value).max(initial=0), np.abs(got).max(initial=0))
+    if scale == 0:
+        return 0.0
+    size = np.square(value / scale).sum()
+    return float(np.sqrt(np.square(got / scale - value / scale).sum() / size)) if size else 1.0

@@ -13,7 +13,7 @@ from refinterp.model.dtypes import FLOAT64, from_onnx, is_float
 from refinterp.model.graph import Node
 from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.values import Data, Tensor, Typed, typed, widen
-from refinterp.oracle.allowance import Step
+from refinterp.oracle.allowances.rules import Step
 from refinterp.oracle.attributes import attributes_of
 from refinterp.oracle.context import Context, Evaluation, Scope, Subgraph
 from refinterp.oracle.registry import Operator, schema_of

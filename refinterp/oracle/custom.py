@@ -11,7 +11,7 @@ from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
 from refinterp.model.graph import canonical_domain
 from refinterp.model.values import Data, Tensor, Typed, map_tensors, widen
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.context import Context
 from refinterp.oracle.registry import operator
 

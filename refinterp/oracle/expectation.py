@@ -12,13 +12,13 @@ from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.values import Data, Tensor, Typed, leaves, typed, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowance import Bound, Rule, Step, bounds_of, exact
+from refinterp.oracle.allowances.liberties import Liberties
+from refinterp.oracle.allowances.rules import Bound, Rule, Step, bounds_of, exact
+from refinterp.oracle.allowances.sampling import Sampled, Sampler, Unstable
 from refinterp.oracle.call import blaming
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.kernels.interface import Kernels
-from refinterp.oracle.liberties import Liberties
 from refinterp.oracle.plan import Linker, rounded
-from refinterp.oracle.sensitivity import Sampled, Sampler, Unstable
 
 _FLOOR = 4
 """Any result that is found by sensitivity may be off by this many u, whatever its samples show."""

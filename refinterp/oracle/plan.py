@@ -12,7 +12,7 @@ from refinterp.model.functions import function_body
 from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
 from refinterp.model.tensors import read_only, sparse_to_array, to_array
 from refinterp.model.values import Tensor, Typed, narrow, typed
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.call import Call, blaming
 from refinterp.oracle.context import Evaluation, Scope, Subgraph
 from refinterp.oracle.registry import Operator, resolve

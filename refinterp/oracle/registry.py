@@ -21,7 +21,7 @@ import onnx
 
 from refinterp.errors import UnsupportedOperator
 from refinterp.model.values import Tensor, Typed
-from refinterp.oracle.allowance import Rule
+from refinterp.oracle.allowances.rules import Rule
 
 Stored: TypeAlias = Annotated[Tensor, "stored"]
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from refinterp.checking.results import FAULTS, NodeScore
+from refinterp.results import FAULTS, NodeScore
 
 WIDTH, HEIGHT = 440, 150
 _COLUMNS = 220

@@ -10,8 +10,8 @@ import jinja2
 from markupsafe import Markup
 
 from refinterp import __version__
-from refinterp.checking.results import NodeScore, Report
 from refinterp.report import figures, matrix, wording
+from refinterp.results import NodeScore, Report
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import count, printable
 

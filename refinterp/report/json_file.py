@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from refinterp import __version__
-from refinterp.checking.results import Report
 from refinterp.errors import BadInput
 from refinterp.records import from_data, to_data
+from refinterp.results import Report
 
 FORMAT = 1
 """Adding a key keeps the format. Removing one or changing its meaning needs the next."""

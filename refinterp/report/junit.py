@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from refinterp.checking.results import Finding, Report, Result
 from refinterp.report import wording
+from refinterp.results import Finding, Report, Result
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import printable, printable_lines
 

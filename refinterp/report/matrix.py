@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from refinterp.checking.results import Report, Result
 from refinterp.report import wording
 from refinterp.report.wording import Cause
+from refinterp.results import Report, Result
 from refinterp.text import count
 
 STATES = ("right", "wrong", "unsupported", "crashed", "unchecked")

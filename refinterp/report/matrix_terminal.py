@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from refinterp.checking.results import Report
 from refinterp.report.matrix import URGENCY, Cell, Matrix, describe_cases, most_urgent
 from refinterp.report.terminal import Line, Page
+from refinterp.results import Report
 from refinterp.text import aligned, printable
 
 _NAME_WIDTH = 24

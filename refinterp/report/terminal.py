@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refinterp.checking.results import Report, Result
 from refinterp.report import wording
 from refinterp.report.wording import Cause
+from refinterp.results import Report, Result
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import aligned, count, printable, printable_lines
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from refinterp.checking.results import Finding, Kind, Mismatch, Report, Result, Worst
+from refinterp.results import Finding, Kind, Mismatch, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import NAME_LIMIT, count, printable
 

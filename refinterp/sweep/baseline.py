@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from refinterp.checking.results import FAULTS, Finding, Kind, Report, Result, Verdict
+from refinterp.results import FAULTS, Finding, Kind, Report, Result, Verdict
 
 _GAPS: tuple[Kind, ...] = ("unsupported", "unchecked")
 

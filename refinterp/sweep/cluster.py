@@ -8,8 +8,8 @@ from typing import Any
 
 import refinterp
 from refinterp import progress
-from refinterp.checking.results import Result
 from refinterp.errors import BadInput, RefinterpError
+from refinterp.results import Result
 from refinterp.sweep.processes import run_in_processes
 from refinterp.sweep.tasks import Finished, Task
 

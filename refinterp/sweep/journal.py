@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from refinterp import progress
 from refinterp.cache import cache_folder
-from refinterp.checking.results import Report, Result
 from refinterp.records import from_data, to_data
+from refinterp.results import Report, Result
 from refinterp.sweep.fingerprints import digest, environment
 from refinterp.sweep.tasks import Task
 

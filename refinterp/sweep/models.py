@@ -8,8 +8,8 @@ from pathlib import Path
 
 from refinterp import progress
 from refinterp.checking.api import DEFAULT_TARGET, check_source
-from refinterp.checking.results import Report
 from refinterp.checking.settings import Settings
+from refinterp.results import Report
 from refinterp.sweep import fingerprints
 from refinterp.sweep.run import sweep
 from refinterp.sweep.sources import given_files, model_files

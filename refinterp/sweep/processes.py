@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 
 from refinterp import progress
-from refinterp.checking.results import Result
+from refinterp.results import Result
 from refinterp.sweep.interrupts import Interrupts
 from refinterp.sweep.tasks import Finished, Task
 from refinterp.targets.messages import death

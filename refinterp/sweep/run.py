@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from refinterp import progress
-from refinterp.checking.results import Report
+from refinterp.results import Report
 from refinterp.sweep.cluster import run_on_cluster
 from refinterp.sweep.journal import Journal
 from refinterp.sweep.processes import run_in_processes

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from refinterp import progress
-from refinterp.checking.results import Result
 from refinterp.errors import BadInput, RefinterpError
+from refinterp.results import Result
 
 
 @dataclass(frozen=True)

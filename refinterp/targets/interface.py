@@ -6,10 +6,7 @@ from typing import Self
 
 from refinterp.errors import RefinterpError
 from refinterp.model.graph import Model
-from refinterp.model.values import Data
-
-Trace = Mapping[str, Data]
-"""Tensors by name, in the types that the target gave them. Large ones are read-only maps of files."""
+from refinterp.model.values import Data, Trace
 
 
 class TargetUnavailable(RefinterpError):

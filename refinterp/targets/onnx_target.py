@@ -7,10 +7,10 @@ import numpy as np
 
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
-from refinterp.model.values import Data, tensors_in
+from refinterp.model.values import Data, Trace, tensors_in
 from refinterp.targets.catalog import CONVERTERS, Choice
 from refinterp.targets.environments import environment_for
-from refinterp.targets.interface import Crashed, Refused, Session, Target, Trace
+from refinterp.targets.interface import Crashed, Refused, Session, Target
 from refinterp.targets.model_files import ModelFiles
 from refinterp.targets.patience import Patience
 from refinterp.targets.worker import Held, Worker

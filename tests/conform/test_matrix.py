@@ -1,6 +1,6 @@
-from refinterp.checking.results import Finding, NodeScore, Report, Result
 from refinterp.report import html, terminal
 from refinterp.report.matrix_terminal import MatrixPage
+from refinterp.results import Finding, NodeScore, Report, Result
 
 NARROW = "behaves as if computed in float32"
 

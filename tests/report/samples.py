@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from refinterp.checking.results import Finding, Mismatch, NodeScore, Report, Result, Worst
+from refinterp.results import Finding, Mismatch, NodeScore, Report, Result, Worst
 
 BORDER = ((1.0, 1.0, 1.0), (1.0, 0.0, 1.0), (1.0, 1.0, 1.0))
 

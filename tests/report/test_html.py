@@ -8,8 +8,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from refinterp.checking.results import NodeScore
 from refinterp.report import figures, html
+from refinterp.results import NodeScore
 from refinterp.sweep.baseline import compare
 from tests.report.samples import BORDER, HOSTILE_NAMES, everything, pools, report, result, variants, wrong
 

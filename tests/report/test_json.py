@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from refinterp.checking.results import NodeScore
 from refinterp.errors import BadInput
 from refinterp.report import json_file
+from refinterp.results import NodeScore
 from tests.report.samples import HOSTILE_NAMES, everything, named, pools, report, result
 
 

@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from refinterp.checking.results import Result
 from refinterp.report import junit
+from refinterp.results import Result
 from refinterp.sweep.baseline import compare
 from tests.report.samples import HOSTILE_NAMES, everything, gap, report, result, variants, wrong
 

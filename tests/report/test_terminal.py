@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from refinterp.checking.results import Finding, Mismatch, Result, Worst
 from refinterp.report import terminal
 from refinterp.report.values import summarise
 from refinterp.report.wording import describe_mismatch
+from refinterp.results import Finding, Mismatch, Result, Worst
 from refinterp.sweep.baseline import compare
 from refinterp.text import printable
 from tests.report.samples import HOSTILE_NAMES, gap, pools, report, result, variants, wrong

@@ -1,6 +1,6 @@
 import pytest
 
-from refinterp.checking.results import Finding, Result
+from refinterp.results import Finding, Result
 from refinterp.sweep.baseline import compare
 from tests.report.samples import gap, report, result, wrong
 

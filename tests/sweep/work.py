@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from refinterp import progress
-from refinterp.checking.results import Result
 from refinterp.errors import BadInput
+from refinterp.results import Result
 from refinterp.sweep.tasks import Task
 
 

@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 
-from refinterp.checking.case import Case
 from refinterp.conform.generators.sketch import FLOATS, TYPES, Sketch, allowed_types
+from refinterp.judge.case import Case
 from refinterp.oracle.registry import schema_of
 
 OLDEST_OPSET = 7

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from refinterp.checking.case import Case
+from refinterp.judge.case import Case
 from refinterp.model.dtypes import integer_range, to_onnx
 from refinterp.model.graph import tensor_type
 from refinterp.model.layout import with_output_types

@@ -8,8 +8,8 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, precision, round_to
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Edge, Rule, Step, basic_arithmetic
-from refinterp.oracle.ops.bounds import approximated, selection
+from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic, selection
+from refinterp.oracle.allowances.rules import Bound, Edge, Rule, Step
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import operator

@@ -7,20 +7,10 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import (
-    Bound,
-    Bounds,
-    Edge,
-    Rule,
-    Step,
-    basic_arithmetic,
-    discrete,
-    either,
-    exact,
-    sum_of_terms,
-)
+from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic, open_where, selection
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, discrete, either, exact
+from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.bounds import approximated, open_where, selection
 from refinterp.oracle.ops.broadcasting import aligned, require_broadcast, require_same_shape
 from refinterp.oracle.ops.integers import divide_truncating, numeric_operator, overflowed, to_integer
 from refinterp.oracle.registry import operator

@@ -10,7 +10,8 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, by_sensitivity, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, by_sensitivity
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Subgraph
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.cast import float_type

@@ -21,9 +21,9 @@ from refinterp.model.dtypes import (
     round_to,
 )
 from refinterp.model.values import Data, Tensor, Typed, narrow, widen
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, discrete, exact
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, discrete, exact
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.integers import fits, to_integer
 from refinterp.oracle.registry import operator
 

@@ -9,7 +9,7 @@ from refinterp.model.dtypes import FLOAT32, STRING, from_onnx, is_float, is_repr
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.registry import Stored, operator
 

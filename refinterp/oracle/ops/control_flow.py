@@ -12,7 +12,7 @@ from refinterp.model.dtypes import FLOAT32
 from refinterp.model.graph import Node, element_type
 from refinterp.model.limits import ITERATIONS, require_size
 from refinterp.model.values import Tensor, Typed, typed
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.context import Subgraph
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import OPERATORS, operator

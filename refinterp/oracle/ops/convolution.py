@@ -12,11 +12,11 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum_of_terms
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound, sum_of_products, sum_of_terms
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.kernels.interface import Window
 from refinterp.oracle.ops import windows
-from refinterp.oracle.ops.bounds import sum_of_products
 from refinterp.oracle.registry import Stored, operator
 
 LEGACY_SPLIT = Reading(

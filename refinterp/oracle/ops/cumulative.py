@@ -7,7 +7,8 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.ops.integers import numeric_operator
 from refinterp.oracle.registry import operator
 

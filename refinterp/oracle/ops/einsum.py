@@ -10,7 +10,8 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Step, sum_of_terms
+from refinterp.oracle.allowances.rules import Step
+from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.ops.integers import numeric_operator
 from refinterp.oracle.ops.linear_algebra import matmul
 

@@ -9,9 +9,9 @@ import onnx
 from refinterp.model.dtypes import from_onnx
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import basic_arithmetic, by_sensitivity, discrete, exact
+from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic
+from refinterp.oracle.allowances.rules import by_sensitivity, discrete, exact
 from refinterp.oracle.ops.activations import softplus, thresholded_relu
-from refinterp.oracle.ops.bounds import approximated
 from refinterp.oracle.ops.constants import constant_of_shape
 from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.ops.slicing import slice_

@@ -7,8 +7,8 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Rule, Step
-from refinterp.oracle.ops.bounds import working_precision
+from refinterp.oracle.allowances.elementwise import working_precision
+from refinterp.oracle.allowances.rules import Bound, Rule, Step
 from refinterp.oracle.registry import operator
 
 _LONGEST_DIRECT = 64

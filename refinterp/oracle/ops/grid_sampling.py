@@ -11,7 +11,8 @@ from refinterp.model.dtypes import is_float, is_representable, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, either
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import convolution, interpolation, windows
 from refinterp.oracle.ops.interpolation import RADIUS, UNPROBED, Probe, Taps

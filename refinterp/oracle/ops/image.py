@@ -7,7 +7,7 @@ import numpy as np
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.registry import operator
 
 if TYPE_CHECKING:

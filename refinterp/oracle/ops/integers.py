@@ -8,8 +8,8 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float, is_integer
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step
-from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.registry import F, operator
 
 

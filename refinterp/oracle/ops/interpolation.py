@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_integer, precision
-from refinterp.model.values import Tensor, widen
+from refinterp.model.values import Tensor, distance, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Step, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.ops.constants import zero_of
-from refinterp.oracle.sensitivity import distance
 
 RADIUS = {"linear": 1, "cubic": 2}
 _JUMP_MARGIN = 1.05  # where rounding takes a point across an edge, the value on the other side is rounded too

@@ -8,8 +8,8 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Step, by_sensitivity
-from refinterp.oracle.ops.bounds import sum_of_products
+from refinterp.oracle.allowances.rules import Step, by_sensitivity
+from refinterp.oracle.allowances.sums import sum_of_products
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import Stored, operator

@@ -8,7 +8,7 @@ from refinterp.model.dtypes import FLOAT32
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.context import Context
 from refinterp.oracle.ops.attention import grouped_matmul, merge_heads, split_heads
 from refinterp.oracle.registry import operator

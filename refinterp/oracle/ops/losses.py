@@ -6,7 +6,8 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.softmax import log_softmax_along, log_softmax_limit
 from refinterp.oracle.registry import operator

@@ -12,9 +12,10 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, is_float, is_repres
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, discrete, exact, sum_of_terms
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, discrete, exact
+from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator

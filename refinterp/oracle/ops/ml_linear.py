@@ -9,7 +9,7 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Edge
+from refinterp.oracle.allowances.rules import Edge
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.ml_scores import Classification, Scores, class_labels, predictor
 

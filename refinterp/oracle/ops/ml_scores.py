@@ -16,9 +16,10 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Evaluation
-from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.registry import operator
 
 ML = "ai.onnx.ml"

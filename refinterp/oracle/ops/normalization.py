@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, either, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, either
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
 from refinterp.oracle.ops.broadcasting import require_fit

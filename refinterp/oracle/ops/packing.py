@@ -9,7 +9,7 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision, round_to
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.ops.cast import element_type
 from refinterp.oracle.registry import operator
 

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowance import exact
+from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.ops.shapes import integers

@@ -12,10 +12,11 @@ from refinterp.model.dtypes import FLOAT32, integer_range, is_float, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, either, sum_bound
+from refinterp.oracle.allowances.elementwise import open_where, selection
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, either
+from refinterp.oracle.allowances.sums import reduction_bound, sum_bound
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
-from refinterp.oracle.ops.bounds import open_where, reduction_bound, selection
 from refinterp.oracle.ops.windows import PaddedWindow
 from refinterp.oracle.registry import operator
 

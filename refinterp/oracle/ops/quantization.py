@@ -8,9 +8,9 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
 from refinterp.oracle.context import Context
-from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.cast import E8M0, bit_width, element_type, to_float
 from refinterp.oracle.registry import Stored, operator
 

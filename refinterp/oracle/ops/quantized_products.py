@@ -11,8 +11,9 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bounds, Edge, Rule, Step, sum_bound
-from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.convolution import conv, terms_per_filter
 from refinterp.oracle.ops.integers import fits

@@ -7,8 +7,8 @@ import numpy as np
 
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Data, Tensor, widen
-from refinterp.oracle.allowance import Bounds, Edge, Rule, Step, either
-from refinterp.oracle.ops.bounds import open_where
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step, either
 from refinterp.oracle.registry import operator
 
 

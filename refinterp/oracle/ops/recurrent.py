@@ -10,7 +10,7 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.activations import hard_sigmoid, leaky_relu, relu, softsign
 from refinterp.oracle.ops.experimental import affine, scaled_tanh

@@ -10,8 +10,9 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, sum_bound, sum_of_terms
-from refinterp.oracle.ops.bounds import as_rows, polynomial_unit, reduction_bound, selection, working_precision
+from refinterp.oracle.allowances.elementwise import polynomial_unit, selection, working_precision
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.sums import as_rows, reduction_bound, sum_bound, sum_of_terms
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
 

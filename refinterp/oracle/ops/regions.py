@@ -9,7 +9,7 @@ from refinterp.model.dtypes import FLOAT32, is_representable, precision, round_t
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import interpolation
 from refinterp.oracle.ops.interpolation import UNPROBED, Probe, Taps

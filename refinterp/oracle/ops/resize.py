@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bounds, Rule, Step
+from refinterp.oracle.allowances.rules import Bounds, Rule, Step
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import interpolation
 from refinterp.oracle.ops.interpolation import RADIUS, UNPROBED, Probe

@@ -14,7 +14,7 @@ from refinterp.model.dtypes import precision, round_to, to_onnx
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Rule, Step, either, exact, random
+from refinterp.oracle.allowances.rules import Bound, Rule, Step, either, exact, random
 from refinterp.oracle.context import Context
 from refinterp.oracle.ops.cast import element_type, float_type
 from refinterp.oracle.registry import operator

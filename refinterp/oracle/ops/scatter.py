@@ -8,9 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Rule, Step, exact, sum_bound
+from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Reduction
-from refinterp.oracle.ops.bounds import open_where
 from refinterp.oracle.ops.gather import element_coordinates
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import Stored, operator

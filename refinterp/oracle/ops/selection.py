@@ -6,7 +6,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from refinterp.model.dtypes import is_float
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowance import discrete, exact, ranked
+from refinterp.oracle.allowances.rules import discrete, exact, ranked
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.registry import Stored, operator

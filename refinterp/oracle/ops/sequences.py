@@ -7,7 +7,7 @@ from refinterp.model.dtypes import FLOAT32, from_onnx
 from refinterp.model.graph import element_type
 from refinterp.model.limits import ITERATIONS
 from refinterp.model.values import Tensor, Typed
-from refinterp.oracle.allowance import exact
+from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.ops.slicing import concat, split_into
 from refinterp.oracle.registry import Stored, operator

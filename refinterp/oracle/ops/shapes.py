@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
-from refinterp.oracle.allowance import exact
+from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.registry import Stored, operator
 

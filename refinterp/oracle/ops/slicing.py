@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, widen
-from refinterp.oracle.allowance import exact
+from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.context import Context
 from refinterp.oracle.ops.shapes import Integers, integers
 from refinterp.oracle.registry import Stored, operator

@@ -9,7 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from refinterp.model.dtypes import FLOAT32, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context
 from refinterp.oracle.registry import operator
 

@@ -12,7 +12,8 @@ from refinterp.model.dtypes import STRING
 from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import exact, sum_of_terms
+from refinterp.oracle.allowances.rules import exact
+from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.broadcasting import require_broadcast
 from refinterp.oracle.registry import operator

@@ -6,7 +6,7 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor
-from refinterp.oracle.allowance import Edge, Rule, Step, either, ranked
+from refinterp.oracle.allowances.rules import Edge, Rule, Step, either, ranked
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.registry import operator
 

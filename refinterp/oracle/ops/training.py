@@ -6,7 +6,7 @@ from itertools import chain
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import by_sensitivity
+from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.registry import REFUSED, operator
 
 DOMAIN = "ai.onnx.preview.training"

@@ -6,8 +6,8 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Rule, Step
-from refinterp.oracle.ops.bounds import approximated
+from refinterp.oracle.allowances.elementwise import approximated
+from refinterp.oracle.allowances.rules import Rule, Step
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
 

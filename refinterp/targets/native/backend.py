@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from refinterp.errors import BadInput
-from refinterp.model.values import Data, Tensor, tensors_in
+from refinterp.model.values import Data, Tensor, Trace, tensors_in
 from refinterp.targets.catalog import Choice, frameworks
 from refinterp.targets.environments import environment_for
-from refinterp.targets.interface import Closable, Refused, Trace
+from refinterp.targets.interface import Closable, Refused
 from refinterp.targets.native.export import NativeModel
 from refinterp.targets.onnx_target import SCRIPT_SECONDS
 from refinterp.targets.patience import Patience

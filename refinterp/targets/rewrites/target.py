@@ -9,8 +9,8 @@ import numpy as np
 from refinterp.errors import BadInput
 from refinterp.model.feeds import resolve_feeds
 from refinterp.model.graph import Model, tensor_type
-from refinterp.model.values import Data, identical, typed
-from refinterp.targets.interface import Refused, Session, TargetFailure, Trace
+from refinterp.model.values import Data, Trace, identical, typed
+from refinterp.targets.interface import Refused, Session, TargetFailure
 from refinterp.targets.onnx_target import OnnxSession, OnnxTarget
 from refinterp.targets.rewrites.draft import Draft
 from refinterp.targets.rewrites.opsets import CannotLower, lower_opset

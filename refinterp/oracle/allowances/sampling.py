@@ -12,12 +12,12 @@ import numpy as np
 
 from refinterp.errors import RefinterpError
 from refinterp.model.dtypes import FLOAT32, integer_range, is_float, is_integer, is_representable, precision
-from refinterp.model.values import Tensor, Typed, identical, leaves, outline, widen
+from refinterp.model.values import Tensor, Typed, distance, identical, leaves, outline, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowance import Bound, Edge, Rule, bounds_of
+from refinterp.oracle.allowances.noise import Noise, NoisyKernels
+from refinterp.oracle.allowances.rules import Bound, Edge, Rule, bounds_of
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
-from refinterp.oracle.kernels.noisy import Noise, NoisyKernels
 
 SAMPLES = 8
 MULTIPLE = 8.0
@@ -66,20 +66,6 @@ def _widened_by_chaos(errors: Tensor, value: Tensor, chaotic: bool) -> Tensor:
     largest = errors.max(axis=-1, keepdims=True, where=np.isfinite(errors), initial=0)
     size = np.abs(widen(value)).max(axis=-1, keepdims=True)
     return np.fmax(errors, largest * np.minimum(largest / size, 1))
-
-
-def distance(a: Tensor, b: Tensor) -> Tensor:
-    """|a - b| in float64. Zero for equal infinities and for two NaNs, infinite for one NaN or unequal strings."""
-    if a.dtype.kind in "OUS":
-        return np.where(a == b, 0.0, np.inf)
-    if a.dtype.kind in "iu" and a.dtype == b.dtype:  # exact beyond 2**53
-        return np.asarray(np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64), np.float64)
-    if a.dtype.kind != "c":
-        a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
-    gap = np.asarray(np.abs(a - b), np.float64)
-    if np.isnan(np.max(gap, initial=0)):
-        gap = np.where((a == b) | ((a != a) & (b != b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
-    return gap
 
 
 class Sampler:

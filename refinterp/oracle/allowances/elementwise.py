@@ -1,43 +1,18 @@
 """Allowances that several families of mathematical operators share."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, is_float, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowance import Bound, Bounds, Edge, Rule, Step, sum_bound, sum_of_terms
+from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
 
 
 def open_where(unspecified: Tensor) -> Bound:
     """Exact, but for the elements that the spec leaves open."""
     return Bound(np.where(unspecified, np.inf, 0.0)) if unspecified.any() else Bound()
-
-
-def as_rows(x: Tensor, axes: Sequence[int], shape: tuple[int, ...]) -> Tensor:
-    """What a reduction over `axes` combines into each element of a result of `shape`, along one last axis."""
-    return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*shape, math.prod(x.shape[axis] for axis in axes))
-
-
-def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -> Bound:
-    """The sum rule for a sum or a mean over `axes`, with the drift taken from the partial sums.
-
-    A run of equal terms, such as a flat part of an image, rounds the same way each time. Runs of both signs can cancel
-    in the result while their errors don't. For terms of one sign, twice the mean partial sum is the result itself.
-    """
-    rows = as_rows(x, axes, step.result.shape)
-    count = rows.shape[-1]
-    magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False)
-    partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1))
-    divisor = count if mean else 1
-    return sum_bound(magnitude / divisor, np.maximum(partial / divisor, np.abs(step.result)), count + mean, step.dtype)
-
-
-def sum_of_products(count: Callable[[Step], int]) -> Rule:
-    """The sum rule for an operator that gives its own Σ|terms| when it gets the keyword `absolute`."""
-    return sum_of_terms(count, lambda step: step.again(*step.inputs, absolute=True)[0])
 
 
 def _nan_is_open(step: Step) -> Bounds:
@@ -73,3 +48,24 @@ def approximated(absolute: Callable[[Step], k.Operand] = lambda _: 0.0, edge: Ed
         return Bound(limit, neighbour=np.where(huge, result * np.inf, result) if huge.any() else None)
 
     return Rule("elementwise", bound, edge)
+
+
+def elementwise(ulps: float, absolute: float = 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
+    """A relative error of `ulps` (each up to 2u), plus `absolute` times u for a function that saturates."""
+
+    def bound(step: Step) -> Bounds:
+        if not is_float(step.output_types[0]):
+            return ()
+        return Bound(k.affine(np.abs(step.result), 2 * ulps * step.unit, absolute * step.unit))
+
+    return Rule("elementwise", bound, edge)
+
+
+def _basic_arithmetic(step: Step) -> Bounds:
+    if not is_float(step.output_types[0]):
+        return ()
+    return Bound(k.mul(np.abs(step.result), 4 * step.unit), correctly_rounded=True)
+
+
+basic_arithmetic = Rule("elementwise", _basic_arithmetic)
+"""Add, Sub, Mul and the like: two ulps, and no noise where the result needs no rounding."""

@@ -7,15 +7,15 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from refinterp.checking.case import Case, cut_out, shown_by
-from refinterp.checking.judge import is_right
-from refinterp.checking.problem import Problem
-from refinterp.checking.variants import AttrType, near_readings, with_attribute
+from refinterp.diagnosis.problem import Problem, shown_by
+from refinterp.judge.case import Case, cut_out
+from refinterp.judge.misreadings import AttrType, near_readings, with_attribute
+from refinterp.judge.segments import is_right
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision, round_to, type_name
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.values import Data, Tensor, tensors_in, widen
-from refinterp.oracle.allowance import Edge
+from refinterp.oracle.allowances.rules import Edge
 from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.registry import schema_of
 

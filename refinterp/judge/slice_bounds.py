@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refinterp.checking.problem import Problem
+from refinterp.diagnosis.problem import Problem
 from refinterp.model.graph import Model
 
 _CARRIERS = ("Identity", "Unsqueeze", "Squeeze", "Reshape", "Concat")

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from refinterp.checking.problem import Problem
 from refinterp.model.extract import extract
 from refinterp.model.graph import Model, Node, tensor_type
-from refinterp.model.values import Data, Tensor, typed
-from refinterp.targets.interface import Trace
+from refinterp.model.values import Data, Tensor, Trace, typed
 
 
 @dataclass(frozen=True)
@@ -47,12 +45,3 @@ class Case:
 def cut_out(model: Model, nodes: Sequence[Node], trace: Trace, outputs: Iterable[str]) -> Case:
     part = extract(model, nodes, trace, outputs)
     return Case(part, {name: trace[name] for name in part.inputs})
-
-
-def shown_by(problem: Problem) -> list[str]:
-    """The tensors on which a problem shows."""
-    if problem.judgement is None:
-        read = {name for node in problem.nodes for name in node.reads}
-        return [name for node in problem.nodes for name in node.writes[:1] if name not in read]
-    comparisons = problem.judgement.comparisons
-    return [c.tensor for c in comparisons if not c.passed] or [c.tensor for c in comparisons]

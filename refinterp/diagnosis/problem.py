@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from refinterp.checking.judge import Judgement, segment_of
-from refinterp.checking.results import Kind
+from refinterp.judge.segments import Judgement, segment_of
 from refinterp.model.dtypes import is_half
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
-from refinterp.model.values import identical, tensors_in
+from refinterp.model.values import Trace, identical, tensors_in
 from refinterp.oracle.expectation import Oracle
-from refinterp.targets.interface import Crashed, Hung, TargetFailure, Trace
+from refinterp.results import Kind
+from refinterp.targets.interface import Crashed, Hung, TargetFailure
 
 
 @dataclass(frozen=True)
@@ -59,3 +59,12 @@ def reads_half_floats(problem: Problem) -> bool:
 def describe_failure(failure: TargetFailure) -> str:
     verb = "hangs" if isinstance(failure, Hung) else "crashes" if isinstance(failure, Crashed) else "refuses it"
     return f"the target {verb}: {failure}"
+
+
+def shown_by(problem: Problem) -> list[str]:
+    """The tensors on which a problem shows."""
+    if problem.judgement is None:
+        read = {name for node in problem.nodes for name in node.reads}
+        return [name for node in problem.nodes for name in node.writes[:1] if name not in read]
+    comparisons = problem.judgement.comparisons
+    return [c.tensor for c in comparisons if not c.passed] or [c.tensor for c in comparisons]

@@ -8,7 +8,7 @@ from refinterp.model.analysis import constant_nodes
 from refinterp.model.dtypes import FLOAT64, is_float, is_half, precision
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.values import Typed, widen
-from refinterp.oracle.allowance import Bound
+from refinterp.oracle.allowances.rules import Bound
 
 _LINEAR = {"Add", "Sub", "Mul", "Div", "Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization"}
 

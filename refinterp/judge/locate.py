@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from refinterp.checking.results import Mismatch, Scalar, Worst
-from refinterp.model.values import Tensor, widen
-from refinterp.oracle.sensitivity import distance
+from refinterp.model.values import Tensor, distance, widen
+from refinterp.results import Mismatch, Scalar, Worst
 
 _HEAT_MAP_SIDE = 48
 

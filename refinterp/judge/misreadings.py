@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from refinterp.checking.case import Case
+from refinterp.judge.case import Case
 from refinterp.model.dtypes import is_float, is_integer
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor, tensors_in

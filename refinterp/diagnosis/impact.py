@@ -6,15 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.case import shown_by
-from refinterp.checking.problem import Problem
-from refinterp.checking.survey import relative_error
+from refinterp.diagnosis.problem import Problem, shown_by
 from refinterp.model.dtypes import is_float
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model
-from refinterp.model.values import Data, Tensor, identical, narrow, outline, typed
+from refinterp.model.values import Data, Tensor, Trace, identical, narrow, outline, relative_error, typed
 from refinterp.oracle.expectation import Oracle
-from refinterp.targets.interface import Trace
 
 _SCORES = re.compile("logit|prob|score|class|pred|softmax", re.IGNORECASE)
 

@@ -1,6 +1,5 @@
 """Allowance rules: how far honest rounding in the declared type can move one node's result."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -10,7 +9,6 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
 from refinterp.model.values import Data, Tensor, widen
-from refinterp.oracle import kernels as k
 
 
 @dataclass(frozen=True)
@@ -134,54 +132,3 @@ by_sensitivity = Rule("by sensitivity")
 
 def random(objection: Callable[[Step, Sequence[Data]], str | None]) -> Rule:
     return Rule("distribution", _no_error, objection=objection, random=True)
-
-
-def elementwise(ulps: float, absolute: float = 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
-    """A relative error of `ulps` (each up to 2u), plus `absolute` times u for a function that saturates."""
-
-    def bound(step: Step) -> Bounds:
-        if not is_float(step.output_types[0]):
-            return ()
-        return Bound(k.affine(np.abs(step.result), 2 * ulps * step.unit, absolute * step.unit))
-
-    return Rule("elementwise", bound, edge)
-
-
-def _basic_arithmetic(step: Step) -> Bounds:
-    if not is_float(step.output_types[0]):
-        return ()
-    return Bound(k.mul(np.abs(step.result), 4 * step.unit), correctly_rounded=True)
-
-
-basic_arithmetic = Rule("elementwise", _basic_arithmetic)
-"""Add, Sub, Mul and the like: two ulps, and no noise where the result needs no rounding."""
-
-
-def sum_bound(magnitude: Tensor, result: Tensor, count: int, dtype: np.dtype) -> Bound:
-    """For sums of `count` terms whose absolute values add up to `magnitude`.
-
-    Independent rounding errors grow as the root of the count. Terms of one sign can round the same way every time,
-    which the part in |result| covers. A half type may accumulate in itself or wider, but gets no room for that drift.
-    """
-    root, unit = math.sqrt(count), precision(dtype).unit
-    wide = min(unit, precision(FLOAT32).unit)
-    per_magnitude, per_result, share = wide * (2 + 2 * root), wide * count / 2, 1 / (2 + 2 * root)
-    if unit > wide:
-        per_magnitude, per_result, share = per_magnitude + 2 * unit, per_result + unit * root / 2, 0.25
-    return Bound(k.add(k.mul(magnitude, per_magnitude), k.mul(np.abs(result), per_result)), share)
-
-
-def _on_absolute_inputs(step: Step) -> Tensor:
-    inputs = [np.abs(x) if x is not None and is_float(x.dtype) else x for x in step.inputs]
-    return step.again(*inputs)[0]
-
-
-def sum_of_terms(count: Callable[[Step], int], magnitude: Callable[[Step], Tensor] = _on_absolute_inputs) -> Rule:
-    """`count` gives the terms per element, and `magnitude` their Σ|terms|: by default, the operator on |inputs|."""
-
-    def bound(step: Step) -> Bounds:
-        if not is_float(step.output_types[0]):
-            return ()
-        return sum_bound(magnitude(step), step.result, count(step), step.dtype)
-
-    return Rule("sum", bound)

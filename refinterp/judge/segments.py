@@ -9,17 +9,16 @@ from typing import Literal
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.compare import Comparison, compare, malformation
 from refinterp.errors import RefinterpError
+from refinterp.judge.elements import Comparison, compare, malformation
 from refinterp.model.dtypes import is_float, precision
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
-from refinterp.model.values import Data, Tensor, leaves, map_tensors, widen
+from refinterp.model.values import Data, Tensor, Trace, leaves, map_tensors, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowance import Rule, exact
+from refinterp.oracle.allowances.rules import Rule, exact
 from refinterp.oracle.context import Evaluation, Reading
 from refinterp.oracle.expectation import Oracle, Outcome
-from refinterp.targets.interface import Trace
 
 _MOST_OPEN_POINTS = 3
 _FAR_OFF = 1e5  # in units of u

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refinterp.checking.locate import mismatch_of
-from refinterp.checking.results import Mismatch
+from refinterp.judge.locate import mismatch_of
 from refinterp.model.dtypes import is_float, precision, round_to, type_name
-from refinterp.model.values import Data, Tensor, leaves, outline, tensors_in, typed, widen
+from refinterp.model.values import Data, Tensor, distance, leaves, outline, tensors_in, typed, widen
 from refinterp.oracle.expectation import Expectation
-from refinterp.oracle.sensitivity import distance
+from refinterp.results import Mismatch
 
 _CHUNK = 1 << 15  # elements; the temporaries of one chunk stay in the processor's cache
 
