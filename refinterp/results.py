@@ -1,11 +1,13 @@
 """What a check found. The judge fills these in, and renderers only read them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal["wrong", "optimizer", "nondeterministic", "crashed", "unsupported", "unchecked"]
 Verdict: TypeAlias = Literal["pass", "fail", "incomplete"]
+Test: TypeAlias = Literal["elements", "rms", "mean", "slope"]
+CautionKind: TypeAlias = Literal["imprecise", "overflow", "sensitive", "waived", "unreached"]
 Scalar: TypeAlias = float | int | bool | str
 
 FAULTS: tuple[Kind, ...] = ("wrong", "optimizer", "nondeterministic", "crashed")
@@ -34,6 +36,10 @@ class Mismatch:
     worst: Worst
     heat_map: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
     """The fraction of wrong elements over the last two axes, in at most 48 by 48 cells."""
+    test: Test = "elements"
+    """The test that failed. Any other than "elements" is of the `wrong` elements together, against the twin."""
+    excess: float | None = None
+    """For those, the error over what the twin permits."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,24 @@ class Finding:
     reproducer: str = ""
     """A folder."""
     cause: int = 0
-    """Findings of one result that share a cause share this number."""
+    """Findings of one result that share a cause share this number. The most harmful cause is 0."""
+    shows_at: str = ""
+    """Where the fault lies somewhere among `nodes`, the one whose result shows it."""
+    caveat: str = ""
+    """Why the target's makers could dispute the finding: the spec's text is silent, or ONNX contradicts itself."""
 
     @property
     def is_fault(self) -> bool:
         return self.kind in FAULTS
+
+
+@dataclass(frozen=True)
+class Caution:
+    """Something to know of a result that is no fault, and leaves the verdict alone."""
+
+    kind: CautionKind
+    nodes: tuple[str, ...]
+    message: str
 
 
 @dataclass(frozen=True)
@@ -68,9 +87,11 @@ class NodeScore:
     operator: str
     status: Kind | Literal["right"]
     share: float | None = None
-    """The largest error over its allowance. Infinite for a wrong exact result, None when not judged."""
+    """The error over what is permitted, by the worst test. Infinite for a wrong exact result, None when not judged."""
     accumulated: float | None = None
     """RMS error against an end-to-end float64 run, relative to the tensor's RMS. Measured only on request."""
+    sharpness: float | None = None
+    """The smallest relative error of its segment's whole result that would have failed. None if it has no floats."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +117,11 @@ class Result:
     """Why there is no judgement at all, such as a framework that can't be installed."""
     bad_input: bool = False
     """The error lies in the model or its inputs. Only a check of several models carries on past one."""
+    sharpness: float | None = None
+    """That of the bluntest segment that passed, as shipped included."""
+    cautions: tuple[Caution, ...] = ()
+    flops_judged: float | None = None
+    """The share of the arithmetic that was judged, where some node was not."""
 
     @property
     def verdict(self) -> Verdict:
@@ -107,6 +133,16 @@ class Result:
 @dataclass(frozen=True)
 class Report:
     results: tuple[Result, ...]
+    strict: bool = False
+    """A caution gives the exit status 1."""
+
+    @property
+    def cautions(self) -> tuple[Caution, ...]:
+        return tuple(caution for result in self.results for caution in result.cautions)
+
+    @property
+    def fails_on_cautions(self) -> bool:
+        return self.strict and bool(self.cautions)
 
     @property
     def verdict(self) -> Verdict:
@@ -121,4 +157,18 @@ class Report:
     def exit_status(self) -> int:
         if self.verdict != "fail" and any(result.bad_input for result in self.results):
             return 2
+        if self.fails_on_cautions:
+            return 1
         return {"pass": 0, "fail": 1, "incomplete": 3}[self.verdict]
+
+
+def bluntest(sharpnesses: Iterable[float | None]) -> float | None:
+    return max((sharpness for sharpness in sharpnesses if sharpness is not None), default=None)
+
+
+def merged(cautions: Iterable[Caution]) -> tuple[Caution, ...]:
+    """Those that say the same become one, with all their nodes."""
+    nodes: dict[tuple[CautionKind, str], dict[str, None]] = {}
+    for caution in cautions:
+        nodes.setdefault((caution.kind, caution.message), {}).update(dict.fromkeys(caution.nodes))
+    return tuple(Caution(kind, tuple(names), message) for (kind, message), names in nodes.items())

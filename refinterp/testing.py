@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from refinterp.checking.api import Subject, check
+from refinterp.checking.api import check
 from refinterp.checking.findings import conclude
 from refinterp.checking.recorded import examine_recording
 from refinterp.checking.settings import Settings
+from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
 from refinterp.model.convert import structured
@@ -32,6 +34,7 @@ def assert_conforms(
     *,
     outputs: Given | None = None,
     allow_incomplete: bool = False,
+    strict: bool = False,
     **keywords: Any,
 ) -> Report:
     """Raise AssertionError, with the terminal report as its message, unless everything is judged and right.
@@ -39,6 +42,7 @@ def assert_conforms(
     The arguments are those of `refinterp.check`. A folder with stored data is verified, unless inputs are chosen.
     `outputs` are judged in place of a target: by name, with any intermediates, or in order, or one array.
     `allow_incomplete` tolerates nodes that could not be run or judged, but not a target that never started.
+    `strict` tolerates no caution.
     """
     __tracebackhide__ = True
     if outputs is not None:
@@ -50,7 +54,8 @@ def assert_conforms(
     else:
         report = check(model_or_path, targets, inputs, **keywords)
     tolerated = allow_incomplete and report.verdict == "incomplete" and not any(r.error for r in report.results)
-    if report.verdict != "pass" and not tolerated:
+    report = replace(report, strict=strict)
+    if report.fails_on_cautions or (report.verdict != "pass" and not tolerated):
         raise AssertionError(terminal.render(report, width=100, height=60))
     return report
 
@@ -65,7 +70,7 @@ def _check_outputs(source: ModelSource, inputs: FeedSource, outputs: Given, sett
     model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
     subject = Subject(*resolve_feeds(model, {} if inputs is None else inputs), settings)  # none may be generated
     found = examine_recording(subject.oracle, subject.feeds.values, _by_name(model, outputs))
-    return Report((conclude(Result(model.name, "the given outputs"), subject.oracle, subject.feeds, found, settings),))
+    return Report((conclude(Result(model.name, "the given outputs"), subject, found),))
 
 
 def _by_name(model: Model, outputs: Given) -> dict[str, Data]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 NAME_LIMIT = 60
 _LONG_WORD = re.compile(r"\S{301,}")
@@ -39,3 +40,16 @@ def _clip(text: str, limit: int) -> str:
         return text
     head = (limit - 3) // 2
     return f"{text[:head]}...{text[len(text) - (limit - 3 - head) :]}"
+
+
+def attribute_text(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(attribute_text, value[:8]))}{',...' * (len(value) > 8)}]"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return str(value) if isinstance(value, int | str) else "..."
+
+
+def percent(fraction: float) -> str:
+    """With two digits."""
+    return f"{fraction:.1e}" if 0 < fraction < 1e-7 else f"{Decimal(f'{100 * fraction:.2g}'):f}%"

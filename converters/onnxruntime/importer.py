@@ -26,6 +26,8 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
     for provider in options["providers"].split(","):
         if provider not in available:
             raise ValueError("provider {!r} is not available; this build has {}".format(provider, ", ".join(available)))
+    for provider in set(_provider_options(options)) - set(options["providers"].split(",")):
+        raise ValueError("{} has an option, but is not among the providers".format(provider))
     if options["optimization"] not in LEVELS:
         raise ValueError("optimization must be one of " + ", ".join(LEVELS))
     if not options["threads"].isdecimal():
@@ -61,15 +63,29 @@ def _session(path: str, optimize: bool, options: Dict[str, str]) -> Any:
     settings.graph_optimization_level = LEVELS[options["optimization"] if optimize else "disabled"]
     settings.intra_op_num_threads = int(options["threads"])
     entries = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from other processes
-    entries.update((key, value) for key, value in options.items() if "." in key)
+    by_provider = _provider_options(options)
+    entries.update(
+        (key, value) for key, value in options.items() if "." in key and key.split(".")[0] not in by_provider
+    )
     for key, value in entries.items():
         settings.add_session_config_entry(key, value)
     providers = options["providers"].split(",")
-    session = ort.InferenceSession(path, settings, providers=providers, enable_fallback=False)
+    configured = [(provider, by_provider.get(provider, {})) for provider in providers]
+    session = ort.InferenceSession(path, settings, providers=configured, enable_fallback=False)
     session.disable_fallback()
     for provider in set(providers) - set(session.get_providers()):
         raise RuntimeError("provider {} did not start".format(provider))
     return session
+
+
+def _provider_options(options: Dict[str, str]) -> Dict[str, Dict[str, str]]:
+    """Those that are written PROVIDER.KEY, such as CUDAExecutionProvider.use_tf32."""
+    found: Dict[str, Dict[str, str]] = {}
+    for name, value in options.items():
+        provider, _, key = name.partition(".")
+        if provider.endswith("ExecutionProvider"):
+            found.setdefault(provider, {})[key] = value
+    return found
 
 
 def _with_widening_casts(path: str, narrow: Dict[str, str]) -> bytes:

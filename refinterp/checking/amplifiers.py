@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from refinterp.judge.segments import Judgement
+from refinterp.judge.judgement import Judgement
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace, tensors_in, widen

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from refinterp.checking import recorded
@@ -10,16 +9,14 @@ from refinterp.checking.findings import conclude
 from refinterp.checking.native import check_native, with_doubts_about
 from refinterp.checking.settings import Settings
 from refinterp.checking.steps import examine
-from refinterp.checking.survey import survey
+from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
-from refinterp.model.feeds import Feeds, FeedSource, resolve_feeds
-from refinterp.model.graph import Model, Node
+from refinterp.model.feeds import FeedSource, resolve_feeds
+from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
-from refinterp.oracle import kernels
-from refinterp.oracle.expectation import Oracle
 from refinterp.results import Report, Result
 from refinterp.targets import open_target, validate_target
-from refinterp.targets.interface import Target, TargetUnavailable
+from refinterp.targets.interface import TargetUnavailable
 from refinterp.targets.native import NativeModel, open_model, require_runnable
 
 DEFAULT_TARGET = "onnxruntime"
@@ -39,6 +36,8 @@ def check(
     timeout: float | None = None,
     repro: str | os.PathLike[str] | None = None,
     allow_code: bool = False,
+    computes_in: str | None = None,
+    strict: bool = False,
 ) -> Report:
     """Judge each target on the model. The keywords are the flags of `refinterp check`.
 
@@ -56,9 +55,10 @@ def check(
         python=python,
         timeout=timeout,
         allow_code=allow_code,
+        computes_in=computes_in,
     )
     specs = [targets] if isinstance(targets, str) else targets
-    return Report(tuple(check_source(model_or_path, specs, inputs, settings)))
+    return Report(tuple(check_source(model_or_path, specs, inputs, settings)), strict)
 
 
 def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource, settings: Settings) -> list[Result]:
@@ -83,30 +83,15 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     return with_doubts_about(model, results) if isinstance(model, NativeModel) else results
 
 
-class Subject:
-    """A model with its feeds, ready for any number of targets."""
-
-    def __init__(self, model: Model, feeds: Feeds, settings: Settings) -> None:
-        self.oracle = Oracle(model, kernels.open_device(settings.device))
-        self.feeds, self.settings = feeds, settings
-
-    @cached_property
-    def sizes(self) -> dict[Node, int]:
-        return survey(self.oracle, self.feeds.values)
-
-    def check(self, target: Target) -> Result:
-        found = examine(self.oracle, target, self.feeds.values, self.sizes, self.settings.repeat)
-        heading = Result(self.oracle.model.name, target.name, target.version, settings=dict(target.settings))
-        return conclude(heading, self.oracle, self.feeds, found, self.settings, target)
-
-
 def _check_framework(subject: Subject, spec: str) -> Result:
     settings, model, choice = subject.settings, subject.oracle.model, validate_target(spec)
     try:
         if isinstance(model, NativeModel) and model.format in choice.framework.formats:
-            return check_native(model, subject.oracle, subject.feeds, choice, settings)
+            return check_native(model, subject, choice)
         with open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout) as target:
-            return subject.check(target)
+            found = examine(subject.oracle, target, subject.feeds.values, subject.sizes, settings.repeat)
+            heading = Result(model.name, target.name, target.version, settings=dict(target.settings))
+            return conclude(heading, subject, found, target)
     except TargetUnavailable as error:
         return Result(model.name, choice.name, choice.version or "", error=str(error))
 
@@ -120,4 +105,4 @@ def _check_recording(model: Model, path: Path, inputs: FeedSource, settings: Set
         inputs = {name: recording[name] for name in model.inputs if name in recording} or path
     subject = Subject(*resolve_feeds(model, inputs), settings)
     found = recorded.examine_recording(subject.oracle, subject.feeds.values, recording)
-    return conclude(Result(model.name, f"{recorded.PREFIX}{path}"), subject.oracle, subject.feeds, found, settings)
+    return conclude(Result(model.name, f"{recorded.PREFIX}{path}"), subject, found)

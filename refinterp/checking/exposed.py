@@ -1,15 +1,15 @@
 """Step 1: run the model with every tensor exposed, and judge each node."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refinterp import progress
-from refinterp.checking.excuses import Excuse, excuse
 from refinterp.checking.pieces import Piece, run_in_pieces
 from refinterp.checking.runner import Runner
 from refinterp.diagnosis.problem import Problem, describe_failure, problem_of
-from refinterp.judge.segments import Judgement, judge
+from refinterp.judge import waivers
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.verdicts import judge
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
@@ -26,11 +26,14 @@ class Exposed:
     pieces: list[Piece] = field(default_factory=list)
     judgements: dict[Node, Judgement] = field(default_factory=dict)
     problems: dict[Node, Problem] = field(default_factory=dict)
-    excused: set[Node] = field(default_factory=set)
-    """Nodes that are right, but did not consume the very tensors that the target exposed."""
     whole: bool = True
     """The target ran the graph without having to be given it in pieces."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def waived(self) -> set[Node]:
+        """Nodes that passed, but may not have consumed the very tensors that the target exposed."""
+        return {node for node, judgement in self.judgements.items() if judgement.waivers}
 
 
 def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Exposed:
@@ -40,12 +43,14 @@ def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Ex
         for piece in _run(runner, batch, found):
             found.pieces.append(piece)
             for judgement in judge(runner.oracle, piece.trace, runner.results_of(piece.nodes)):
+                judgement = _with_neighbours(runner, piece.trace, judgement)
                 found.judgements[judgement.node] = judgement
-                if judgement.status != "right":
+                if not judgement.passed:
                     found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
-    _take_back_false_alarms(runner, found)
     for node in runner.model.nodes:
-        if node.writes and node not in found.judgements and node not in found.problems:
+        if node.writes and runner.precomputed.issuperset(runner.results_of([node])):
+            _leave_unjudged(runner, node, found)
+        elif node.writes and node not in found.judgements and node not in found.problems:
             message = "it could not be run, because of the problems before it"
             found.problems[node] = Problem("unchecked", runner.oracle, (node,), found.values, message=message)
     return found
@@ -90,19 +95,25 @@ def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
     return pieces.ran
 
 
-def _take_back_false_alarms(runner: Runner, found: Exposed) -> None:
-    reasons = Counter[Excuse]()
-    for node, problem in list(found.problems.items()):
-        if problem.kind != "wrong" or problem.judgement is None or problem.judgement.worst.mismatch is None:
-            continue
+def _with_neighbours(runner: Runner, trace: Trace, judgement: Judgement) -> Judgement:
+    """A waiver that rests on other nodes also needs the node to pass by itself, on inputs that it has to use."""
+    node = judgement.node
+
+    def alone() -> Judgement | None:
         progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
-        if excused := excuse(runner, problem, problem.judgement):
-            reason, judgement = excused
-            reasons[reason] += 1
-            found.excused.add(node)
-            found.judgements[node] = judgement
-            if judgement.status == "right":
-                del found.problems[node]
-            else:
-                found.problems[node] = problem_of(runner.oracle, problem.trace, judgement)
-    found.notes += [f"{number} node(s) {reason.value}" for reason, number in reasons.items()]
+        try:
+            return judge(runner.oracle, next(runner.exposed([node], trace)), runner.results_of([node]))[0]
+        except TargetFailure:
+            return None
+
+    if judgement.status != "wrong" or judgement.worst.mismatch is None:
+        return judgement
+    return waivers.from_neighbours(runner.oracle, trace, judgement, alone) or judgement
+
+
+def _leave_unjudged(runner: Runner, node: Node, found: Exposed) -> None:
+    """A rewrite computed it for the importer. That is a gap only where it gives one of the model's outputs."""
+    reason = "a rewrite computed it beforehand, so the target never ran it"
+    found.judgements[node] = Judgement(node, "unchecked", reason=reason)
+    if not set(node.writes).isdisjoint(runner.model.outputs):
+        found.problems[node] = Problem("unchecked", runner.oracle, (node,), found.values, message=reason)

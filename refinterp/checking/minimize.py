@@ -11,10 +11,10 @@ from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
 from refinterp.diagnosis.problem import Problem, shown_by
 from refinterp.judge.case import Case, cut_out
-from refinterp.judge.segments import Judgement, judge
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.verdicts import judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor
-from refinterp.oracle.expectation import Oracle
 from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
 
 RUNS_OF_AN_UNSTEADY_CASE = 20
@@ -70,7 +70,7 @@ class _Attempts:
         return case_of(shrink(others, lambda some: self.fails(case_of(some)), budget=_MOST_ATTEMPTS))
 
     def is_valid(self, case: Case) -> bool:
-        oracle = Oracle(case.model, self._problem.oracle.device)
+        oracle = self._problem.oracle.of(case.model)
         outcomes = list(oracle.expect(case.model.nodes, case.feeds, case.model.outputs, allowances=False))
         sizes = [np.size(expected.value.data) for outcome in outcomes for expected in outcome.expected.values()]
         return all(outcome.error is None for outcome in outcomes) and all(sizes)
@@ -78,7 +78,7 @@ class _Attempts:
     def fails(self, case: Case) -> bool:
         problem = self._problem
         progress.working("making a reproducer")
-        oracle = Oracle(case.model, problem.oracle.device)
+        oracle = problem.oracle.of(case.model)
         runs = Runner(oracle, self._target).runs(case.model.nodes, case.feeds, (), optimize=problem.as_shipped)
         try:
             for trace in itertools.islice(runs, RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1):

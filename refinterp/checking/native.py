@@ -8,17 +8,17 @@ from refinterp import progress
 from refinterp.checking.findings import conclude
 from refinterp.checking.native_repro import with_reproducers
 from refinterp.checking.recorded import examine_recording
-from refinterp.checking.repeat import MOVES, beyond_rounding, same
+from refinterp.checking.repeat import MOVES, beyond_rounding, jitter_note, same
 from refinterp.checking.repeat_plan import Repeats
-from refinterp.checking.settings import Settings
 from refinterp.checking.steps import Examination
+from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem, changed_on_the_way, describe_failure, problem_of
-from refinterp.judge.segments import Judgement, judge
-from refinterp.model.extract import boundary
-from refinterp.model.feeds import Feeds
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.verdicts import judge
+from refinterp.model.extract import ancestors, boundary
 from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
-from refinterp.results import FAULTS, Finding, Kind, NodeScore, Result
+from refinterp.results import FAULTS, Caution, Finding, Kind, NodeScore, Result
 from refinterp.targets.catalog import Choice
 from refinterp.targets.interface import Crashed, TargetFailure
 from refinterp.targets.native import Backend, Layer, NativeModel
@@ -26,16 +26,17 @@ from refinterp.targets.native import Backend, Layer, NativeModel
 _URGENCY = ("crashed", "nondeterministic", "wrong", "optimizer", "unsupported", "unchecked")
 
 
-def check_native(model: NativeModel, oracle: Oracle, feeds: Feeds, choice: Choice, settings: Settings) -> Result:
+def check_native(model: NativeModel, subject: Subject, choice: Choice) -> Result:
+    settings = subject.settings
     choice.settings(settings.options)  # refuses any option, since these targets take none
     progress.working(f"running {choice.name}")
     with Backend(model, choice, settings.python, settings.timeout, settings.allow_code) as backend:
         about = backend.description()
-        examiner = _Examiner(model, oracle, feeds.values, backend, settings.repeat)
+        examiner = _Examiner(model, subject.oracle, subject.feeds.values, backend, settings.repeat)
         found = examiner.examine()
         notes = (*model.notes, *about.get("notes", ()))
         heading = Result(model.name, choice.name, about["version"], notes=notes, settings=about.get("settings", {}))
-        result = _in_layers(conclude(heading, oracle, feeds, found, settings), model, found, examiner.blamed)
+        result = _in_layers(conclude(heading, subject, found), model, found, examiner.blamed)
         return with_reproducers(result, settings.repro, model, found.problems, backend) if settings.repro else result
 
 
@@ -47,6 +48,7 @@ class _Examiner:
         self._problems: dict[str, Problem] = {}
         """One for each layer, however often it is called."""
         self._notes: list[str] = []
+        self._as_shipped: list[Judgement] = []
         self.blamed: dict[str, list[Layer]] = {}
         """By a problem's label, its layer, after any that could not be traced and so share its segment."""
 
@@ -65,8 +67,9 @@ class _Examiner:
         for trace in shipped:
             self._judge_as_shipped(found, {**self._feeds, **trace}, moves=len(shipped) > 1)
         if len(shipped) > 1 and not any(problem.kind in FAULTS for problem in self._problems.values()):
-            self._notes.append("results differ from run to run, but only by rounding")
-        return replace(found, problems=list(self._problems.values()), notes=self._notes)
+            self._notes.append(jitter_note(self._problems.values()))
+        problems, outputs = list(self._problems.values()), next(iter(shipped), found.outputs)
+        return replace(found, problems=problems, notes=self._notes, outputs=outputs, as_shipped=self._as_shipped)
 
     def _distinct(self, runs: Iterator[Trace], refusal: Kind) -> list[Trace]:
         """The different results of the runs. A failure ends them, and is recorded."""
@@ -114,7 +117,9 @@ class _Examiner:
         for judgement in judge(self._oracle, trace, changed):
             problem = replace(problem_of(self._oracle, trace, judgement), as_shipped=True)
             earlier = {p.kind for p in self._problems.values() if p.nodes and p.nodes[-1] in problem.nodes}
-            if judgement.status == "unchecked" and not earlier:
+            if judgement.passed:
+                self._as_shipped.append(judgement)
+            elif judgement.status == "unchecked" and not earlier:
                 self._record(replace(problem, message=f"as shipped, {problem.message}"))
             elif judgement.status == "wrong" and earlier.isdisjoint(FAULTS) and moves:
                 self._record(replace(problem, kind="nondeterministic", message=f"as shipped, {MOVES}"))
@@ -136,7 +141,14 @@ def _in_layers(result: Result, model: NativeModel, found: Examination, blamed: d
     def retold(finding: Finding) -> Finding:
         layers = blamed["".join(finding.nodes)]
         kinds = "+".join(list(dict.fromkeys(layer.kind for layer in layers))[:4])
-        return replace(finding, nodes=tuple(layer.name for layer in layers), operator=kinds)
+        shows_at = layers[-1].name if len(layers) > 1 else ""
+        return replace(finding, nodes=tuple(layer.name for layer in layers), operator=kinds, shows_at=shows_at)
+
+    def in_layers(caution: Caution) -> Caution:
+        return replace(caution, nodes=tuple(dict.fromkeys(layer_of.get(name, name) for name in caution.nodes)))
+
+    traced = {name for layer in model.layers for name in layer.tensors}
+    layer_of = {node.name: layer.name for layer in model.layers for node in ancestors(model, layer.tensors, traced)}
 
     findings = tuple(map(retold, result.findings))
     troubled = {name: finding.kind for finding in findings for name in finding.nodes}
@@ -147,8 +159,9 @@ def _in_layers(result: Result, model: NativeModel, found: Examination, blamed: d
         is_judged = all(node in found.judgements and found.judgements[node].status != "unchecked" for node in last)
         worst = max((by_node[node] for node in last), key=lambda score: score.share or 0)
         score = NodeScore(layer.name, layer.kind, "right" if is_judged else "unchecked", worst.share, worst.accumulated)
-        scores.append(replace(score, status=troubled.get(layer.name, score.status)))
+        scores.append(replace(score, status=troubled.get(layer.name, score.status), sharpness=worst.sharpness))
         judged += is_judged
+    result = replace(result, cautions=tuple(map(in_layers, result.cautions)))
     return replace(result, unit="layer", judged=judged, total=len(scores), findings=findings, scores=tuple(scores))
 
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from refinterp.checking.steps import Examination
-from refinterp.diagnosis.problem import Problem, changed_on_the_way, problem_of, reads_half_floats
+from refinterp.diagnosis.problem import Problem, changed_on_the_way, problem_of
 from refinterp.errors import BadInput
-from refinterp.judge.segments import Judgement, allow_extra_precision, judge, segment_of
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import segment_of
+from refinterp.judge.verdicts import judge
 from refinterp.model.files import read_tensors
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Data, Trace
@@ -30,10 +32,8 @@ def examine_recording(oracle: Oracle, feeds: Trace, recording: Trace) -> Examina
     trace = {**feeds, **{name: recording[name] for name in traced}}
     judgements, problems, notes = dict[Node, Judgement](), [], []
     for judgement in sorted(judge(oracle, trace, traced), key=lambda judgement: judgement.status != "unchecked"):
-        if judgement.status == "wrong" and reads_half_floats(problem_of(oracle, trace, judgement)):
-            judgement = allow_extra_precision(oracle, trace, judgement)
         judgements |= dict.fromkeys(segment_of(oracle, judgement.node, trace), judgement)
-        if judgement.status != "right":
+        if not judgement.passed:
             problems.append(problem_of(oracle, trace, judgement))
     problems.sort(key=lambda problem: model.position[problem.nodes[-1]])
     unrecorded = [model.producers[name] for name in model.outputs if name in model.producers and name not in trace]
@@ -43,4 +43,4 @@ def examine_recording(oracle: Oracle, feeds: Trace, recording: Trace) -> Examina
     problems.extend(changed_on_the_way(oracle, feeds, recording))
     if strangers := [name for name in recording if name not in trace and name not in model.weights]:
         notes.append(f"{len(strangers)} recorded tensor(s) are not in the model, such as {strangers[0]!r}")
-    return Examination(trace, judgements, problems, notes)
+    return Examination(trace, judgements, problems, notes, trace, oracle.lowerings)

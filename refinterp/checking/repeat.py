@@ -12,8 +12,9 @@ from refinterp.checking.exposed import Exposed
 from refinterp.checking.pieces import Piece
 from refinterp.checking.runner import Runner
 from refinterp.diagnosis.problem import Problem, problem_of
-from refinterp.judge.elements import compare
-from refinterp.judge.segments import judge
+from refinterp.judge.compare import compare
+from refinterp.judge.judgement import Waiver
+from refinterp.judge.verdicts import judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace, distance, identical, leaves, typed
 from refinterp.oracle.expectation import Expectation
@@ -23,13 +24,20 @@ from refinterp.targets.interface import TargetFailure
 MOVES = "its result changes from run to run on the same inputs"
 
 
+def jitter_note(problems: Iterable[Problem]) -> str:
+    """For results that move with no node to blame. Only what was judged can be said to move by rounding."""
+    if any(problem.kind == "unchecked" for problem in problems):
+        return "results differ from run to run, perhaps because of what is unchecked"
+    return "results differ from run to run, but only by rounding"
+
+
 def find_unsteady_nodes(runner: Runner, exposed: Exposed, runs: int) -> None:
     """Repeat step 1 on one loaded model, and record in `exposed` the nodes that are nondeterministic."""
     for piece in exposed.pieces:
+        judged = [exposed.judgements[node] for node in piece.nodes if node in exposed.judgements]
+        # These waivers took a run of the node alone, which a repeat would have to go without.
         steady = [
-            node
-            for node in piece.nodes
-            if node in exposed.judgements and node not in exposed.excused and not exposed.judgements[node].rule.random
+            j.node for j in judged if not j.rule.random and not {Waiver.FUSED, Waiver.EXPOSED_WRONGLY} & {*j.waivers}
         ]
         try:
             for done, trace in enumerate(itertools.islice(runner.exposed(piece.nodes, piece.trace), runs)):
@@ -45,7 +53,7 @@ def _compare_runs(runner: Runner, exposed: Exposed, first: Piece, trace: Trace, 
     unsteady: dict[Node, Problem] = {}
     for judgement in judge(runner.oracle, trace, runner.results_of(moved)):
         node = judgement.node
-        statuses = (exposed.judgements[node].status, judgement.status)
+        statuses = tuple("right" if j.passed else j.status for j in (exposed.judgements[node], judgement))
         if statuses == ("right", "wrong"):
             unsteady[node] = problem_of(runner.oracle, trace, judgement)
         elif statuses == ("wrong", "right") or (statuses == ("wrong", "wrong") and _moves(runner, node, first, trace)):

@@ -14,7 +14,7 @@ from refinterp.diagnosis.problem import Problem
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
 from refinterp.judge.elements import total_allowance
-from refinterp.judge.segments import judge
+from refinterp.judge.verdicts import judge
 from refinterp.model.files import write_npz
 from refinterp.model.layout import with_output_types, write_data_set
 from refinterp.model.save import save_model
@@ -32,7 +32,7 @@ def write_reproducer(root: Path, problem: Problem, finding: Finding, target: Tar
     case = minimize(problem, target)
     if case is None:
         return None
-    oracle, model = Oracle(case.model, problem.oracle.device), case.model
+    oracle, model = problem.oracle.of(case.model), case.model
     outcomes = oracle.expect(model.nodes, case.feeds, model.outputs, sample=True)
     expected = {
         name: found for outcome in outcomes for name, found in outcome.expected.items() if name in model.outputs

@@ -17,6 +17,8 @@ class Runner:
         """Nodes that go along with any part that reads them, since a target may need their values at load time."""
         self.used = self.model.consumers.keys() | set(self.model.outputs)
         """The tensors that a node reads, or that the model gives."""
+        self.precomputed: set[str] = set()
+        """Tensors that came out of a rewrite, and not out of the target."""
 
     def withhold(self, nodes: Iterable[Node]) -> None:
         """From now on, feed these constant nodes' outputs like any other tensor."""
@@ -49,7 +51,9 @@ class Runner:
         feeds = {name: values[name] for name in part.inputs}
         with self.target.load(part, optimize=optimize) as session:
             while True:
-                yield {**feeds, **session.run(feeds)}
+                trace = {**feeds, **session.run(feeds)}
+                self.precomputed.update(() if optimize else session.precomputed)
+                yield trace
 
     def exposed(self, nodes: Sequence[Node], values: Trace) -> Iterator[Trace]:
         """Runs with every tensor exposed and the optimiser off."""

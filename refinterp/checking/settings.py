@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from refinterp.errors import BadInput
+from refinterp.oracle.allowances.lowering import Format, Lowering
+
+COMPUTES_IN: tuple[Format, ...] = ("tf32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,16 @@ class Settings:
     """Also measure each node's end-to-end error, which costs one more oracle run."""
     allow_code: bool = False
     """Load native models that run code, such as a Keras Lambda layer."""
+    computes_in: str | None = None
+    """A lower precision than the model declares, in which the target is meant to work."""
+
+    @property
+    def lowerings(self) -> list[Lowering]:
+        return [Lowering(name, f"--computes-in {name}") for name in COMPUTES_IN if name == self.computes_in]
 
     def __post_init__(self) -> None:
+        if self.computes_in not in (None, *COMPUTES_IN):
+            raise BadInput(f"--computes-in must be one of {', '.join(COMPUTES_IN)}, not {self.computes_in!r}")
         if self.seed < 0 or (self.repeat or 0) < 0 or not (self.timeout is None or self.timeout > 0):
             raise BadInput("seed and repeat can't be negative, and timeout must be positive")
 

@@ -9,11 +9,14 @@ from refinterp import progress
 from refinterp.checking.amplifiers import amplifier_cuts
 from refinterp.checking.exposed import Exposed
 from refinterp.checking.optimized import OptimizedRuns
-from refinterp.checking.repeat import MOVES, beyond_rounding, find_unsteady_nodes, same
+from refinterp.checking.repeat import MOVES, beyond_rounding, find_unsteady_nodes, jitter_note, same
 from refinterp.checking.runner import Runner
 from refinterp.checking.shrink import shrink
 from refinterp.diagnosis.problem import Problem
-from refinterp.judge.segments import Judgement, screen, segment_of, settle
+from refinterp.judge import waivers
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import screen, segment_of
+from refinterp.judge.verdicts import faults_among, settle
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace
@@ -39,13 +42,18 @@ Finder: TypeAlias = Callable[[Screened], Lead | None]
 
 class Shipped:
     def __init__(self, runner: Runner, exposed: Exposed, repeat: int | None) -> None:
-        self._runner, self._oracle, self._exposed = runner, runner.oracle, exposed
+        self._runner, self._exposed = runner, exposed
+        self.oracle = runner.oracle.admitting(runner.target.lowerings(optimize=True))
+        self._waived = exposed.waived
         self._runs = OptimizedRuns(runner, exposed, repeat)
         self._known: list[set[Node]] = []
         """Groups and single nodes whose fault is known, or that can't be judged. The graph is cut around them."""
         self._latest: tuple[set[str], Screened] | None = None
         self._found: list[Problem] = []
         self.notes: list[str] = []
+        self.outputs: Trace = {}
+        self.judgements: list[Judgement] = []
+        """Those of the segments that passed."""
 
     @property
     def _settled(self) -> set[Node]:
@@ -56,12 +64,13 @@ class Shipped:
         traces = runs.whole(())
         if runs.repeats.most and (runs.moved or any(p.kind == "wrong" for p in exposed.problems.values())):
             find_unsteady_nodes(self._runner, exposed, runs.runs_to_chase)
+        self.outputs = traces[0] if traces else {}
         if not traces:
             self.notes += ["the model could not be judged as shipped"] * bool(runs.nodes)
-        elif runs.moved or exposed.excused or not same(runs.outputs(runs.nodes, ()), traces[0], exposed.values):
+        elif runs.moved or self._waived or not same(runs.outputs(runs.nodes, ()), traces[0], exposed.values):
             self._search(traces)
         if runs.moved and not any(p.kind == "nondeterministic" for p in (*self._found, *exposed.problems.values())):
-            self.notes.append("results differ from run to run, but only by rounding")
+            self.notes.append(jitter_note([*self._found, *exposed.problems.values()]))
         if len(self._found) >= _MOST_GROUPS:
             self.notes.append(f"the search for faults as shipped stopped after {_MOST_GROUPS}; there may be more")
         return runs.failures + self._found
@@ -104,9 +113,10 @@ class Shipped:
             unchecked = {lead.judgement.node: lead for lead in leads if self._is_newly_unchecked(lead)}.values()
             middles = {name for lead in unchecked for name in _across_the_middle(self._segment(lead))} - cuts
             if not middles or halvings == _MOST_HALVINGS:
+                self.judgements += [lead.judgement for lead in leads if lead.judgement.passed]
                 for lead in unchecked:
                     last, message = (lead.judgement.node,), f"as shipped, {lead.judgement.reason}"
-                    self._found.append(Problem("unchecked", self._oracle, last, lead.trace, None, message, True))
+                    self._found.append(Problem("unchecked", self.oracle, last, lead.trace, None, message, True))
                 break
             fixed, halvings = fixed | middles, halvings + 1
         return fixed
@@ -125,35 +135,38 @@ class Shipped:
     def _screen(self, traces: list[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
         producers, settled = self._runner.model.producers, self._settled
         outputs = {name for name in self._runs.outputs(nodes, cuts) if producers[name] not in settled}
-        return [(trace, screen(self._oracle, trace, outputs & self._new_in(trace, nodes))) for trace in traces]
+        return [(trace, screen(self.oracle, trace, outputs & self._new_in(trace, nodes))) for trace in traces]
 
     def _new_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:
         """The tensors that step 1 has not judged already, with the same value from the same inputs."""
         new, different = set[str](), set[str]()
         for node in nodes:
-            is_new = node in self._exposed.excused or not different.isdisjoint(node.reads)
+            is_new = node in self._waived or not different.isdisjoint(node.reads)
             for name in node.writes:
                 differs = not same([name], trace, self._exposed.values) if name in trace else is_new
-                different.update([name] * differs)
-                new.update([name] * (differs or is_new))
+                if differs:
+                    different.add(name)
+                if differs or is_new:
+                    new.add(name)
         return new
 
     def _settle(self, screened: Screened) -> Iterator[Lead]:
         for trace, judgements in screened:
-            yield from (Lead(judgement, trace) for judgement in settle(self._oracle, trace, judgements))
+            yield from (Lead(judgement, trace) for judgement in settle(self.oracle, trace, judgements))
 
     def _segment(self, lead: Lead) -> list[Node]:
-        return self._runs.live(segment_of(self._oracle, lead.judgement.node, lead.trace))
+        return self._runs.live(segment_of(self.oracle, lead.judgement.node, lead.trace))
 
     def _wrong(self, screened: Screened) -> Lead | None:
-        return next((lead for lead in self._settle(screened) if lead.judgement.status == "wrong"), None)
+        faults = (Lead(j, trace) for trace, judged in screened for j in faults_among(self.oracle, trace, judged))
+        return next(faults, None)
 
     def _suspicious(self, screened: Screened) -> Lead | None:
         """A segment whose error is far beyond that of step 1, where each of its nodes was found right."""
         for trace, judgements in screened:
             errors = {c.tensor: (c.error, j) for j in judgements for c in j.comparisons if c.error > 4 * _SUSPICIOUS}
             unoptimised = {name: self._exposed.values[name] for name in trace if name in self._exposed.values}
-            for comparison in (c for j in screen(self._oracle, unoptimised, errors) for c in j.comparisons):
+            for comparison in (c for j in screen(self.oracle, unoptimised, errors) for c in j.comparisons):
                 error, judgement = errors[comparison.tensor]
                 if error > _SUSPICIOUS * comparison.error and not self._is_near_tie(judgement, trace):
                     return Lead(judgement, trace)
@@ -161,7 +174,7 @@ class Shipped:
 
     def _is_near_tie(self, judgement: Judgement, trace: Trace) -> bool:
         """An integer that differs has an infinite error, even where rounding could have moved it."""
-        return math.isinf(judgement.worst.error) and settle(self._oracle, trace, [judgement])[0].status == "right"
+        return math.isinf(judgement.worst.error) and settle(self.oracle, trace, [judgement])[0].passed
 
     def _shrink(self, lead: Lead, cuts: set[str], find: Finder) -> list[Node]:
         def shows(nodes: list[Node]) -> bool:
@@ -180,12 +193,12 @@ class Shipped:
         if lead := self._wrong(screened):
             self._record(group, lead, moves=_jumps(lead.judgement, [trace for trace, _ in screened]))
         elif inner and (lead := self._wrong(self._part(group, cuts))):
-            self.notes.append(f"{lead.judgement.node.name} is wrong only when optimised and exposed, so not as shipped")
+            self.judgements.append(waivers.when_right_uncut(lead.judgement))
             self._settle_group(group)
         return lead is not None
 
     def _record(self, group: list[Node], lead: Lead, *, moves: bool) -> None:
-        problem = Problem("optimizer", self._oracle, tuple(group), lead.trace, lead.judgement, as_shipped=True)
+        problem = Problem("optimizer", self.oracle, tuple(group), lead.trace, lead.judgement, as_shipped=True)
         self._found.append(
             replace(problem, kind="nondeterministic", message=f"as shipped, {MOVES}") if moves else problem
         )

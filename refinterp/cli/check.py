@@ -30,6 +30,8 @@ def check(
     seed: options.Seed = Settings.seed,
     shapes: options.Shapes = None,
     repeat: Repeat = Settings.repeat,
+    computes_in: options.ComputesIn = None,
+    strict: options.Strict = False,
     json: options.Json = None,
     html: options.Html = None,
     junit: options.Junit = None,
@@ -59,6 +61,7 @@ def check(
         python=python,
         timeout=timeout,
         repro=repro,
+        computes_in=computes_in,
         accumulate=html is not None,
         allow_code=allow_code,
     )
@@ -72,6 +75,7 @@ def check(
         json=json,
         html=html,
         junit=junit,
+        strict=strict,
         baseline=baseline,
     )
     if len(models) == 1 and not scheduler:

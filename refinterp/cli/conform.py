@@ -38,6 +38,8 @@ def conform(
     operators: Operators = None,
     cases: Cases = None,
     seed: options.Seed = Settings.seed,
+    computes_in: options.ComputesIn = None,
+    strict: options.Strict = False,
     json: options.Json = None,
     html: options.Html = None,
     junit: options.Junit = None,
@@ -54,14 +56,19 @@ def conform(
     It runs ONNX's node tests, and generated cases across opsets, attributes, types and awkward values.
     """
     settings = Settings(
-        seed=seed, options=options.parse_options(framework_options), python=python, timeout=timeout, repro=repro
+        seed=seed,
+        options=options.parse_options(framework_options),
+        python=python,
+        timeout=timeout,
+        repro=repro,
+        computes_in=computes_in,
     )
     names = [name.strip() for listed in operators or () for name in listed.split(",") if name.strip()]
     if operators and not names:
         raise BadInput("--ops names no operator; write it as in --ops Conv,MaxPool")
     if repro:
         require_writable_folder("--repro", repro)
-    reports = Reports(list, json=json, html=html, junit=junit, baseline=baseline)
+    reports = Reports(list, json=json, html=html, junit=junit, strict=strict, baseline=baseline)
     from refinterp.conform.run import run_suite
 
     report = run_suite(targets or (), names, settings, cases=cases, jobs=jobs, scheduler=scheduler)

@@ -61,6 +61,11 @@ Timeout = Annotated[
 AllowCode = Annotated[
     bool, typer.Option("--allow-code", help="Load native models that run code, such as a Keras Lambda layer.")
 ]
+ComputesIn = Annotated[
+    str | None,
+    option("--computes-in", metavar="TYPE", help="The target is meant to work in tf32, float16 or bfloat16."),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on any caution, such as a waiver.")]
 Json = Annotated[Path | None, option("--json", metavar="FILE", help="Write the whole report as JSON.")]
 Html = Annotated[Path | None, option("--html", metavar="FILE", help="Write a page with plots and every node.")]
 Junit = Annotated[Path | None, option("--junit", metavar="FILE", help="Write JUnit XML for CI.")]

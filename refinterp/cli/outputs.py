@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from refinterp.cli import console
@@ -26,7 +27,9 @@ class Reports:
         html: Path | None = None,
         junit: Path | None = None,
         baseline: Path | None = None,
+        strict: bool = False,
     ) -> None:
+        self._strict = strict
         files = {"--json": json, "--html": html, "--junit": junit}
         self._files = {flag: path for flag, path in files.items() if path}
         require_writable(self._files, lambda: [*sources(), *filter(None, [baseline])])
@@ -34,6 +37,7 @@ class Reports:
 
     def deliver(self, report: Report, layout: type[Page] = Page, template: str = "check.html.j2") -> int:
         """Writes the files, shows the report, and gives the exit status."""
+        report = replace(report, strict=self._strict)
         comparison = compare(report, self._baseline) if self._baseline else None
         try:
             for flag, path in self._files.items():
@@ -43,7 +47,8 @@ class Reports:
         finally:  # a full disk must not cost the answer
             (width, height), colour = console.screen(), console.has_colour()
             console.show(terminal.render(report, comparison, width=width, height=height, colour=colour, layout=layout))
-        return (comparison or report).exit_status
+        status = (comparison or report).exit_status
+        return 1 if report.fails_on_cautions and status != 2 else status
 
 
 def _render(flag: str, report: Report, comparison: Comparison | None, template: str) -> str:

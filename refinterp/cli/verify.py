@@ -15,6 +15,8 @@ def verify(
         Path, typer.Argument(metavar="DIR", help="A golden folder, or any ONNX test folder.", show_default=False)
     ],
     targets: options.Targets = None,
+    computes_in: options.ComputesIn = None,
+    strict: options.Strict = False,
     json: options.Json = None,
     html: options.Html = None,
     junit: options.Junit = None,
@@ -34,6 +36,7 @@ def verify(
         python=python,
         timeout=timeout,
         repro=repro,
+        computes_in=computes_in,
         accumulate=html is not None,
     )
     from refinterp.golden.manifest import MANIFEST
@@ -43,7 +46,11 @@ def verify(
     if repro:
         require_writable_folder("--repro", repro)
     reports = Reports(
-        lambda: [folder / MANIFEST, *model_files(folder), *given_files(names, None)], json=json, html=html, junit=junit
+        lambda: [folder / MANIFEST, *model_files(folder), *given_files(names, None)],
+        json=json,
+        html=html,
+        junit=junit,
+        strict=strict,
     )
     from refinterp.golden.verify import verify_folder
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from refinterp.checking.findings import group_by_cause, with_reproducer
+from refinterp.checking.findings import with_reproducer
 from refinterp.checking.settings import Settings
-from refinterp.conform.trial import Failure, failures_of
+from refinterp.conform.trial import Failure, try_case
+from refinterp.diagnosis.causes import group_by_cause
 from refinterp.errors import BadInput
-from refinterp.judge.case import Case
-from refinterp.judge.misreadings import with_attribute
+from refinterp.judge.case import Case, with_attribute
 from refinterp.model.dtypes import FLOAT32, type_name
 from refinterp.model.values import tensors_in
 from refinterp.oracle.registry import schema_of
@@ -25,7 +25,7 @@ Cause = list[tuple[Failure, Finding]]
 def findings_of(failures: Sequence[Failure], target: Target, settings: Settings) -> tuple[list[Finding], list[str]]:
     """The findings, numbered by cause, and notes."""
     causes: dict[object, Cause] = {}
-    for group in _grouped(sorted(failures, key=_intricacy)):
+    for group in _grouped(sorted(failures, key=_intricacy), target):
         for cause in _split(group, target, settings):
             first = cause[0][1]
             causes.setdefault((first.kind, first.operator, first.explanation or len(causes)), []).extend(cause)
@@ -37,9 +37,9 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
     return findings, notes
 
 
-def _grouped(failures: Sequence[Failure]) -> list[Cause]:
+def _grouped(failures: Sequence[Failure], target: Target) -> list[Cause]:
     by_problem = {id(failure.problem): failure for failure in failures}
-    groups = group_by_cause([failure.problem for failure in failures], explain=True)
+    groups = group_by_cause([failure.problem for failure in failures], target, explain=True)
     return [[_described(by_problem[id(p)], f) for p, f in zip(*group, strict=True)] for group in groups]
 
 
@@ -54,7 +54,7 @@ def _split(group: Cause, target: Target, settings: Settings) -> Iterator[Cause]:
         (failure, finding), *others = group
         simpler = _simplified(failure, target, settings)
         if simpler is not failure or not finding.explanation:  # a search of many cases gives up on the later ones
-            [[(_, found)]] = _grouped([simpler])
+            [[(_, found)]] = _grouped([simpler], target)
             if finding.explanation in ("", found.explanation):
                 failure, finding = simpler, found
         needed = set() if group[0][1].explanation else _traits(failure)
@@ -71,7 +71,7 @@ def _simplified(failure: Failure, target: Target, settings: Settings) -> Failure
         for name in [a.name for a in node.proto.attribute if schema and not schema.attributes[a.name].required]:
             case = with_attribute(failure.case, failure.case.model.nodes[position], name, None)
             try:
-                again = failures_of(case, target, settings) if _is_valid(case) else []
+                again = try_case(case, target, settings).failures if _is_valid(case) else []
             except BadInput:
                 continue
             failure = next((other for other in again if _symptom(other) == _symptom(failure)), failure)

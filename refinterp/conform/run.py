@@ -11,10 +11,10 @@ from refinterp.checking.api import DEFAULT_TARGET
 from refinterp.checking.settings import Settings
 from refinterp.conform.causes import findings_of
 from refinterp.conform.suite import cases_of, select
-from refinterp.conform.trial import failures_of
+from refinterp.conform.trial import try_case
 from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cpu import describe_cpu
-from refinterp.results import Finding, NodeScore, Report, Result
+from refinterp.results import Finding, NodeScore, Report, Result, bluntest, merged
 from refinterp.sweep import fingerprints
 from refinterp.sweep.run import sweep
 from refinterp.sweep.tasks import Task
@@ -85,9 +85,13 @@ def _test_operator(spec: str, settings: Settings, number: int | None, operator: 
     if settings.repro is not None:
         settings = replace(settings, repro=settings.repro / spec.replace(":", "-") / operator)
     with progress.listening(progress.Listener()):
-        failures = [failure for case in cases for failure in failures_of(case, target, settings)]
+        trials = [try_case(case, target, settings) for case in cases]
+        failures = [failure for trial in trials for failure in trial.failures]
         findings, notes = findings_of(failures, target, settings)
-    scores = tuple(_score(case.model.name, operator, findings) for case in cases)
+    scores = tuple(
+        replace(_score(case.model.name, operator, findings), sharpness=trial.sharpness)
+        for case, trial in zip(cases, trials, strict=True)
+    )
     result = Result(
         operator,
         target.name,
@@ -100,6 +104,8 @@ def _test_operator(spec: str, settings: Settings, number: int | None, operator: 
         settings=dict(target.settings),
         cpu=describe_cpu(),
         scores=scores,
+        sharpness=bluntest(trial.sharpness for trial in trials),
+        cautions=merged(caution for trial in trials for caution in trial.cautions),
     )
     return [result]
 

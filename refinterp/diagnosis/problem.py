@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from refinterp.judge.segments import Judgement, segment_of
-from refinterp.model.dtypes import is_half
-from refinterp.model.extract import boundary
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import segment_of
 from refinterp.model.graph import Node
-from refinterp.model.values import Trace, identical, tensors_in
+from refinterp.model.values import Trace, identical
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import Kind
 from refinterp.targets.interface import Crashed, Hung, TargetFailure
@@ -48,12 +47,6 @@ def changed_on_the_way(oracle: Oracle, feeds: Trace, trace: Trace) -> Iterator[P
         original = feeds.get(name, oracle.model.weights.get(name))
         if name in trace and original is not None and not identical(trace[name], original):
             yield Problem("wrong", oracle, (), trace, message="this output came back changed", label=name)
-
-
-def reads_half_floats(problem: Problem) -> bool:
-    """Whether it starts from computed tensors of a type that runtimes often keep wider than they show."""
-    computed = [problem.trace[name] for name in boundary(problem.nodes) if name in problem.oracle.model.producers]
-    return any(is_half(tensor.dtype) for tensor in tensors_in(computed))
 
 
 def describe_failure(failure: TargetFailure) -> str:

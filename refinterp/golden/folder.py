@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from refinterp import progress
-from refinterp.checking.api import Subject
 from refinterp.checking.settings import Settings
+from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
 from refinterp.golden.expected import Allowance, allowances_of, declared
 from refinterp.golden.manifest import MANIFEST, MODEL, ORACLE, Contents, Entry, Manifest, digest, read_manifest

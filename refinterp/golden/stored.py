@@ -3,24 +3,31 @@
 from collections.abc import Iterator
 
 from refinterp import progress
+from refinterp.checking.steps import Examination
+from refinterp.diagnosis.cautions import lowered_nodes
 from refinterp.errors import RefinterpError
 from refinterp.golden.expected import values_of
 from refinterp.golden.folder import DataSet, Stored
-from refinterp.judge.elements import Comparison, compare
+from refinterp.judge.compare import BLUNT, compare
+from refinterp.judge.judgement import Comparison, Waiver
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace, narrow
 from refinterp.oracle.expectation import Expectation
 from refinterp.results import Finding, Kind, Mismatch
 
 
-def disagreements(data_set: DataSet, trace: Trace) -> Iterator[Finding]:
+def disagreements(data_set: DataSet, trace: Trace, judged: Examination) -> Iterator[Finding]:
     """The first tensors that differ from the stored ones, and the outputs that can't be compared.
 
-    What follows a tensor that differs carries its error, and is passed over.
+    What follows a tensor that differs carries its error, and is passed over. So is what follows a segment that passed
+    with a caution on its precision or range, since stored allowances hold plain rounding only.
     """
-    model, spoilt = data_set.subject.oracle.model, set[str]()
+    model = data_set.subject.oracle.model
+    unusual = [j for j in judged.segments if j.status == "imprecise" or Waiver.OUT_OF_RANGE in j.waivers]
+    spoilt = {name for judgement in unusual for name in judgement.node.writes}
+    spoilt.update(name for node in lowered_nodes(data_set.subject.oracle, judged.lowerings) for name in node.writes)
     for done, name in enumerate([*(name for name in model.outputs if name not in model.producers), *model.producers]):
-        if name in model.producers and spoilt.intersection(model.producers[name].reads):
+        if name in model.producers and spoilt.intersection([name, *model.producers[name].reads]):
             spoilt.add(name)
         elif name in data_set.stored and name in trace:
             progress.working("comparing with the stored tensors", done, len(model.producers))
@@ -32,7 +39,7 @@ def disagreements(data_set: DataSet, trace: Trace) -> Iterator[Finding]:
                 message = ": ".join(filter(None, [f"differs from the stored {stored.source}", found.malformed]))
                 yield _finding("wrong", model, name, message, found.mismatch)
             elif name in model.outputs and (found is None or found.vacuous):
-                reason = stored.allowance.missing or "its allowance is so wide that all zeros would pass"
+                reason = stored.allowance.missing or f"its allowance is so wide that an error of {BLUNT:.0%} would pass"
                 yield _finding("unchecked", model, name, f"{stored.source} can't be verified: {reason}")
 
 

@@ -21,7 +21,7 @@ from refinterp.golden.folder import DataSet, open_folder
 from refinterp.golden.stored import disagreements, disputes
 from refinterp.model.feeds import resolve_feeds
 from refinterp.model.values import Trace, identical
-from refinterp.results import FAULTS, Finding, Kind, NodeScore, Report, Result
+from refinterp.results import FAULTS, Finding, Kind, NodeScore, Report, Result, bluntest, merged
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Crashed, Target, TargetFailure, TargetUnavailable
 from refinterp.text import count
@@ -62,7 +62,7 @@ class _Tally:
         others = [] if has_fault else [replace(finding, cause=number) for number, finding in enumerate(further)]
         if all((problem.kind, problem.names) in self._findings for problem in found.problems):
             found = replace(found, problems=[])  # spares explaining and reproducing them again
-        result = conclude(self._heading, subject.oracle, subject.feeds, found, subject.settings, self._target)
+        result = conclude(self._heading, subject, found, self._target)
         self._results.append(result)
         self.record(result.findings)
         self.record(others)
@@ -83,6 +83,8 @@ class _Tally:
             results[0],
             judged=min(result.judged for result in results),
             findings=findings,
+            sharpness=bluntest(result.sharpness for result in results),
+            cautions=merged(caution for result in results for caution in result.cautions),
             notes=tuple(dict.fromkeys(notes)),
             inputs=tuple(dict.fromkeys(line for result in (self._heading, *results) for line in result.inputs)),
             scores=tuple(replace(score, status=kinds.get((score.name,), score.status)) for score in worst),
@@ -118,7 +120,7 @@ def _as_shipped(data_set: DataSet, target: Target, found: Examination) -> Iterat
         message = f"the stored outputs were not compared, as {describe_failure(failure)}"
         yield Finding("crashed" if isinstance(failure, Crashed) else "unchecked", (), message)
     else:
-        yield from disagreements(data_set, {**found.trace, **outputs})
+        yield from disagreements(data_set, {**found.trace, **outputs}, found)
 
 
 def _verify_recording(heading: Result, data_sets: Sequence[DataSet], path: Path) -> Result:
@@ -131,7 +133,7 @@ def _verify_recording(heading: Result, data_sets: Sequence[DataSet], path: Path)
                 raise BadInput(f"{file} was recorded on other inputs than those of {data_set.name}")
             with progress.within(data_set.name):
                 found = recorded.examine_recording(oracle, feeds, recording)
-                tally.add(data_set, found, disagreements(data_set, recording))
+                tally.add(data_set, found, disagreements(data_set, recording, found))
     if absent := [data_set.name for data_set in data_sets if data_set.name not in recordings]:
         message = (
             f"nothing was recorded for {', '.join(absent)}; give a folder with a recording named after each data set"

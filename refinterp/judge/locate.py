@@ -3,18 +3,31 @@
 import numpy as np
 
 from refinterp.model.values import Tensor, distance, widen
-from refinterp.results import Mismatch, Scalar, Worst
+from refinterp.results import Mismatch, Scalar, Test, Worst
 
 _HEAT_MAP_SIDE = 48
 
 
-def mismatch_of(name: str, got: Tensor, value: Tensor, limits: Tensor, shares: Tensor) -> Mismatch:
-    wrong = np.asarray(shares > 1)
-    ranking = np.where(np.isinf(shares), distance(got, value), -1) if np.isinf(shares).any() else shares
+def mismatch_of(name: str, got: Tensor, value: Tensor, limits: Tensor, excess: Tensor) -> Mismatch:
+    wrong = np.asarray(excess > 1)
+    ranking = np.where(np.isinf(excess), distance(got, value), -1) if np.isinf(excess).any() else excess
     index = tuple(int(i) for i in np.unravel_index(np.argmax(ranking), wrong.shape))
     allowance = float(limits[index]) if np.isfinite(limits[index]) else 0.0
     worst = Worst(index, _scalar(got, index), _scalar(value, index), allowance)
     return Mismatch(name, wrong.shape, int(wrong.sum()), _pattern(wrong), worst, _heat_map(wrong))
+
+
+def mismatch_of_whole(
+    name: str, got: Tensor, value: Tensor, limits: Tensor, group: tuple[slice | int, ...], test: Test, excess: float
+) -> Mismatch:
+    """For a group of elements that errs more than its twin, though each lies within its allowance."""
+    inside = np.zeros(value.shape, bool)
+    inside[group] = True
+    gaps = np.nan_to_num(distance(got, value) / limits, posinf=0) * inside
+    index = tuple(int(i) for i in np.unravel_index(np.argmax(gaps), value.shape))
+    worst = Worst(index, _scalar(got, index), _scalar(value, index), float(np.nan_to_num(limits[index], posinf=0)))
+    where = "" if inside.all() else f"at [{','.join(':' if isinstance(i, slice) else str(i) for i in group)}]"
+    return Mismatch(name, value.shape, int(inside.sum()), where, worst, _heat_map(inside), test, excess)
 
 
 def _scalar(tensor: Tensor, index: tuple[int, ...]) -> Scalar:

@@ -1,25 +1,11 @@
-"""Exporters write "to the end" as the largest int64. A target that holds it as the largest int32 slices the same."""
+"""Finds the tensors that only ever bound a Slice."""
 
-import numpy as np
-
-from refinterp.diagnosis.problem import Problem
 from refinterp.model.graph import Model
 
 _CARRIERS = ("Identity", "Unsqueeze", "Squeeze", "Reshape", "Concat")
 
 
-def only_saturates_slice_bounds(problem: Problem) -> bool:
-    node, model = problem.nodes[-1], problem.oracle.model
-    got = problem.trace.get(node.writes[0])
-    if len(node.writes) > 1 or not isinstance(got, np.ndarray) or got.dtype != np.int64:
-        return False
-    if not _bounds_slices(model, node.writes[0]):
-        return False
-    [outcome] = problem.oracle.expect([node], problem.trace, node.writes, allowances=False)
-    return np.array_equal(got, np.clip(outcome.expected[node.writes[0]].value.data, -(2**31), 2**31 - 1))
-
-
-def _bounds_slices(model: Model, name: str) -> bool:
+def bounds_slices(model: Model, name: str) -> bool:
     """Whether the tensor ends up in the `starts` and `ends` of Slice nodes, and nowhere else."""
     pending, seen = [name], set[str]()
     while pending:

@@ -1,6 +1,7 @@
 """What flows along a graph's edges."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -117,3 +118,30 @@ def relative_error(got: np.ndarray, value: np.ndarray) -> float:
         return 0.0
     size = np.square(value / scale).sum()
     return float(np.sqrt(np.square(got / scale - value / scale).sum() / size)) if size else 1.0
+
+
+FEW = 8
+"""With fewer distinct elements than this, statistics can't tell a common factor from chance."""
+_SAMPLE = 2048
+
+
+@cache
+def _scattered() -> Tensor:
+    return np.random.default_rng(0).random(_SAMPLE)
+
+
+def sampled_positions(x: Tensor) -> Tensor:
+    """The flat positions of up to 2,048 elements from all over the tensor, which are finite and not zero."""
+    positions = np.arange(x.size) if x.size <= _SAMPLE else (_scattered() * x.size).astype(np.intp)
+    some = x.flat[positions]
+    positions = positions[(some != 0) & np.isfinite(some)]
+    if x.size > _SAMPLE and len(positions) < _SAMPLE // 16:  # a sparse tensor
+        positions = np.flatnonzero((x != 0) & np.isfinite(x))
+        positions = positions[:: len(positions) // _SAMPLE + 1]
+    return np.unique(positions)
+
+
+def distinct_positions(x: Tensor) -> Tensor:
+    """Those of `sampled_positions`, with one for each value. Equal elements round alike, and count once."""
+    positions = sampled_positions(x)
+    return positions[np.unique(x.flat[positions], return_index=True)[1]]

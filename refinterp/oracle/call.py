@@ -75,8 +75,11 @@ class Call:
             return [value.data for value in self._results(results, inputs)]
 
         data = [None if value is None else value.data for value in inputs]
-        output_types = [value.dtype for value in outputs]
-        return Step(data, [value.data for value in outputs], types, output_types, self.attributes, self.version, again)
+        results, output_types = [value.data for value in outputs], [value.dtype for value in outputs]
+        step = Step(data, results, types, output_types, self.attributes, self.version, again, evaluation)
+        for lowering in evaluation.lowerings:
+            step = step.in_precision(lowering, has_products=self.operator.allowance.products is not None)
+        return step
 
     def _arguments(
         self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation

@@ -1,13 +1,15 @@
 """What an operator may know beyond its inputs and attributes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import onnx
 
 from refinterp.model.values import Typed
+from refinterp.oracle.allowances.lowering import Lowering
+from refinterp.oracle.allowances.techniques import Technique
 
 if TYPE_CHECKING:
     from refinterp.oracle.call import Call
@@ -44,6 +46,14 @@ class Evaluation:
     """The points on which to take the alternative."""
     blur: bool = False
     """When sampling, a known float tensor that some node computed stands for any value that rounds to it."""
+    confined: bool = False
+    """A result beyond the normal range of its type overflows or underflows, as it would in that type."""
+    techniques: bool = False
+    """The allowances admit the less precise techniques."""
+    lowerings: tuple[Lowering, ...] = ()
+    """The lower precisions that were asked for."""
+    offers: list[Technique] = field(default_factory=list)
+    """The techniques that have come up, once for each time."""
     open_points: dict[Reading, None] = field(default_factory=dict)
     """The points that have come up, in order."""
     perform: "Callable[[Call, Sequence[Typed | None], Scope, Evaluation], list[Typed]] | None" = None
@@ -52,6 +62,18 @@ class Evaluation:
     """Sees each subgraph as it is entered, with the values that it starts from."""
     draws: int = 0
     """How many random generators have been handed out, so that no two nodes get the same one."""
+
+    def takes(self, reading: Reading) -> bool:
+        self.open_points[reading] = None
+        return reading in self.readings
+
+    def uses(self, technique: Technique) -> bool:
+        self.offers.append(technique)
+        return self.techniques
+
+    def afresh(self, **changes: Any) -> "Evaluation":
+        """The same settings, with these changes, for another pass."""
+        return replace(self, offers=[], open_points={}, draws=0, **changes)
 
 
 Scope: TypeAlias = dict[str, Typed]
@@ -67,8 +89,7 @@ class Context:
 
     def takes(self, reading: Reading) -> bool:
         """Whether to follow the alternative. Ask only when it would change this node's result."""
-        self.evaluation.open_points[reading] = None
-        return reading in self.evaluation.readings
+        return self.evaluation.takes(reading)
 
     def generator(self, seed: float | None = None) -> np.random.Generator:
         """Seeded by the node's `seed` attribute if it has one, else by the run."""

@@ -1,27 +1,46 @@
 """What a segment should give: float64 values with their allowances, computed from tensors that are known."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from refinterp.errors import LimitExceeded, RefinterpError
 from refinterp.model.analysis import last_uses, shape_arithmetic
-from refinterp.model.dtypes import FLOAT64, is_float, precision
+from refinterp.model.dtypes import FLOAT64, is_float, precision, round_to
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.values import Data, Tensor, Typed, leaves, typed, widen
 from refinterp.oracle import kernels
+from refinterp.oracle.allowances.blurs import quantised, stored, unrounded
 from refinterp.oracle.allowances.liberties import Liberties
+from refinterp.oracle.allowances.lowering import Lowering
+from refinterp.oracle.allowances.masks import MASKING_ADD
 from refinterp.oracle.allowances.rules import Bound, Rule, Step, bounds_of, exact
-from refinterp.oracle.allowances.sampling import Sampled, Sampler, Unstable
-from refinterp.oracle.call import blaming
+from refinterp.oracle.allowances.sampling import MULTIPLE, Sampled, Sampler, Unstable
+from refinterp.oracle.allowances.techniques import Technique
+from refinterp.oracle.call import Call, blaming
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.kernels.interface import Kernels
 from refinterp.oracle.plan import Linker, rounded
+from refinterp.oracle.registry import OPERATORS
 
 _FLOOR = 4
-"""Any result that is found by sensitivity may be off by this many u, whatever its samples show."""
+"""Any result that is found by sampling may be off by this many u, whatever its samples show."""
+_MULTIPLE_WITH_TECHNIQUES = 1.5 * MULTIPLE
+"""A technique's noise has less room to spare than the plain one, and eight samples give only a rough RMS."""
+
+
+@dataclass(frozen=True)
+class Twin:
+    """How the oracle's own run errs on a float tensor when it rounds honestly. `Bound` explains the fields."""
+
+    noise: Tensor | float
+    drift: Tensor | float
+    lean: float = 0.0
+    samples: Sequence[Tensor] = ()
+    """Whole results of such runs, where the errors have no closed form."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,9 @@ class Expectation:
     """The allowance of each of `leaves(value.data)`. Infinity marks an element that the spec leaves open."""
     neighbour: Tensor | None = None
     """Another right value for each element, where a discrete result is a near-tie."""
+    twin: Twin | None = None
+    plausible: Callable[[Tensor], Tensor] | None = None
+    signed_zeros: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -43,21 +65,33 @@ class Outcome:
     step: Step | None = None
     from_known: bool = True
     """The node read only known tensors, so it is a segment by itself."""
-    sampled: bool = False
+    complete: bool = True
+    """False when the allowances cover only the node's own rounding, and sampling may widen them."""
+    techniques: Mapping[Node, frozenset[Technique]] = field(default_factory=dict)
+    """Those that have come up in the evaluation so far."""
     error: RefinterpError | None = None
-
-    @property
-    def complete(self) -> bool:
-        """False when the allowances cover only the node's own rounding, and sampling may widen them."""
-        return self.sampled or (self.from_known and self.rule.bound is not None)
 
 
 class Oracle:
-    """Evaluates any part of one model."""
+    """Evaluates any part of one model. Its allowances admit the lower precisions in `lowerings`."""
 
-    def __init__(self, model: Model, device: Kernels) -> None:
-        self.model, self.device = model, device
+    def __init__(self, model: Model, device: Kernels, lowerings: Iterable[Lowering] = ()) -> None:
+        self.model, self.device, self.lowerings = model, device, tuple(lowerings)
         self.linker = Linker.of(model)
+
+    def of(self, model: Model) -> "Oracle":
+        """The same oracle for another model."""
+        return Oracle(model, self.device, self.lowerings)
+
+    def admitting(self, lowerings: Iterable[Lowering]) -> "Oracle":
+        """The same oracle with further lowerings."""
+        other = copy.copy(self)
+        other.lowerings = tuple(dict.fromkeys((*self.lowerings, *lowerings)))
+        return self if other.lowerings == self.lowerings else other
+
+    def multiplies_matrices(self, node: Node) -> bool:
+        versions = OPERATORS.get((node.domain, node.op_type), {}).values()
+        return any(entry.allowance.products is not None for entry in versions)
 
     @cached_property
     def _shape_arithmetic(self) -> set[Node]:
@@ -83,23 +117,31 @@ class Oracle:
         evaluated gives its error, and so do those that depend on it.
         """
         evaluation = evaluation or Evaluation()
+        evaluation.lowerings = self.lowerings
         with kernels.using(self.device):
             sampler = Sampler(evaluation) if sample else None
         computed: dict[str, Sampled | RefinterpError] = {}
+        techniques: dict[Node, frozenset[Technique]] = {}
         for node, finished in last_uses(nodes).items():
             is_wanted = any(name in wanted for name in node.writes)
             try:
                 scope = {name: self._read(name, known, computed) for name in node.reads}
+                given = [name for name in scope if not self._is_computed(name, known)]
                 with kernels.using(self.device):
-                    if sampler and evaluation.blur:
-                        traced = [name for name in scope if name in known and name in self.model.producers]
-                        scope |= {name: sampler.blurred(scope[name]) for name in traced}
-                    results, outcome = self._evaluate(node, scope, evaluation, sampler, allowances and is_wanted)
+                    blurs = self._blurs(node, scope, given, evaluation) if allowances else {}
+                    if sampler:
+                        scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
+                    call = self._bind(node, known, masks=allowances and not is_wanted)
+                    results, outcome = self._evaluate(call, scope, evaluation, sampler, allowances and is_wanted)
                 computed.update(results)
                 if allowances and (outcome.rule.random or outcome.rule.objection is not None):
                     computed.update(dict.fromkeys(node.writes, Unstable(f"{node.name!r} has many right results")))
-                from_known = not any(self._is_computed(name, known) for name in node.reads)
-                outcome = replace(outcome, from_known=from_known, sampled=sample)
+                if evaluation.offers:
+                    techniques[node] = frozenset(evaluation.offers)
+                    evaluation.offers.clear()
+                from_known = len(given) == len(scope)
+                complete = sample or (from_known and outcome.rule.bound is not None and not blurs)
+                outcome = replace(outcome, from_known=from_known, complete=complete, techniques=techniques)
             except RefinterpError as error:
                 computed.update(dict.fromkeys(node.writes, error))
                 outcome = Outcome(node, {}, error=error)
@@ -107,6 +149,28 @@ class Oracle:
                 yield outcome
             for name in (*finished, *(name for name in node.writes if name in known)):
                 computed.pop(name, None)
+
+    def _bind(self, node: Node, known: Container[str], *, masks: bool) -> Call:
+        call = self.linker.bind(node)
+        if masks and self._liberties.adds_mask(node, known):
+            return Call(node, MASKING_ADD, call.version, {})
+        return call
+
+    def _blurs(
+        self, node: Node, scope: Mapping[str, Sampled], given: Sequence[str], evaluation: Evaluation
+    ) -> dict[str, Bound]:
+        """The errors with which the node may have read its inputs. `given` are those that no earlier node computed."""
+        if node in self._shape_arithmetic:
+            return {}
+        found: dict[str, Bound | None] = {}
+        if evaluation.blur:
+            found |= {name: unrounded(scope[name].value) for name in given if name in self.model.producers}
+        for lowering in self.lowerings:
+            if lowering.stores:
+                found |= {name: stored(scope[name].value, lowering, name in self.model.weights) for name in given}
+            elif lowering.quantises_input_of(node, self.model):
+                found[node.inputs[0]] = quantised(scope[node.inputs[0]].value)
+        return {name: bound for name, bound in found.items() if bound is not None}
 
     def _is_computed(self, name: str, known: Container[str]) -> bool:
         return name not in known and name not in self.model.weights
@@ -123,10 +187,9 @@ class Oracle:
         return Sampled(typed(data, element_type(self.model.types[name]) or FLOAT64))
 
     def _evaluate(
-        self, node: Node, scope: Mapping[str, Sampled], evaluation: Evaluation, sampler: Sampler | None, bounded: bool
+        self, call: Call, scope: Mapping[str, Sampled], evaluation: Evaluation, sampler: Sampler | None, bounded: bool
     ) -> tuple[dict[str, Sampled], Outcome]:
-        call = self.linker.bind(node)
-        values = {name: sampled.value for name, sampled in scope.items()}
+        node, values = call.node, {name: sampled.value for name, sampled in scope.items()}
         inputs = [values.get(name) for name in node.inputs]
         draws = evaluation.draws
         results = call.run(inputs, values, evaluation)
@@ -141,39 +204,73 @@ class Oracle:
             bounds = bounds_of(rule, step) if bounded or sampler else [Bound()] * len(results)
         carried = [Sampled(result) for result in results]
         if sampler and not follows_type and not rule.random:
-            carried = self._advance(sampler, node, scope, results, rule, bounds)
+            carried = self._advance(sampler, call, scope, step, rule, bounds)
+        if evaluation.confined:
+            carried = [_confined(x, step.stored_in or x.value.dtype) for x in carried]
+        # With nothing but its own rounding to allow for, the closed form is sharper than samples of it.
+        is_closed = rule.bound is not None and not any(x.samples for x in scope.values())
         named = [(name, x, bound) for name, x, bound in zip(node.outputs, carried, bounds, strict=False) if name]
-        expected = {
-            name: _expectation(x, bound, rule) if bounded else Expectation(x.value, ()) for name, x, bound in named
-        }
+        expected = {name: Expectation(x.value, ()) for name, x, _ in named}
+        if bounded:
+            expected = {
+                name: _closed(x.value, bound) if is_closed or not sampler else _sampled(x, bound, rule, evaluation)
+                for name, x, bound in named
+            }
         return {name: x for name, x, _ in named}, Outcome(node, expected, rule, step)
 
     def _advance(
-        self,
-        sampler: Sampler,
-        node: Node,
-        scope: Mapping[str, Sampled],
-        results: Sequence[Typed],
-        rule: Rule,
-        bounds: Sequence[Bound],
+        self, sampler: Sampler, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, bounds: list[Bound]
     ) -> list[Sampled]:
-        if wider := self._liberties.bound(node, {name: x.value for name, x in scope.items()}, results[0]):
-            bounds, rule = [wider], exact
+        node, values = call.node, {name: x.value for name, x in scope.items()}
+        first = Typed(step.outputs[0], step.output_types[0])
+        if self._liberties.may_be_skipped(node, values, first):
+            rule = exact  # its rounding is then no edge
         try:
-            return sampler.advance(self.linker.bind(node), scope, results, rule, bounds)
+            carried = sampler.advance(call, scope, step, rule, bounds)
         except LimitExceeded as error:
             raise Unstable(f"rounding can keep {node.name!r} from ending") from error
+        if call.operator is not MASKING_ADD and (further := self._liberties.bound(node, values, first)):
+            carried[0] = sampler.with_error(carried[0], further)
+        return carried
 
 
-def _expectation(sampled: Sampled, bound: Bound, rule: Rule) -> Expectation:
+def _confined(sampled: Sampled, dtype: np.dtype) -> Sampled:
+    """Values beyond the normal range of `dtype` are rounded to it. Every sample overflows where the value does."""
+    value = sampled.value
+    if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):
+        return sampled
+    data, limits = widen(value.data), precision(dtype)
+    is_outside = ~((np.abs(data) >= limits.smallest_normal) & (np.abs(data) <= limits.largest))
+    data = np.where(is_outside, widen(round_to(data, dtype)), data)
+    is_settled = is_outside & ((data == 0) | ~np.isfinite(data)) & (data != value.data)
+    samples = (Typed(np.where(is_settled, data, widen(x.data)), x.dtype) for x in sampled.samples)
+    return replace(sampled, value=Typed(data, value.dtype), samples=tuple(samples))
+
+
+def _is_float_tensor(value: Typed) -> bool:
+    return isinstance(value.data, np.ndarray) and is_float(value.dtype)
+
+
+def _closed(value: Typed, bound: Bound) -> Expectation:
+    twin = Twin(bound.own_error, bound.shared_error, bound.lean) if _is_float_tensor(value) else None
+    limits = [bound.limit] * len(leaves(value.data))
+    return Expectation(value, limits, bound.neighbour, twin, bound.plausible, bound.signed_zeros)
+
+
+def _sampled(sampled: Sampled, bound: Bound, rule: Rule, evaluation: Evaluation) -> Expectation:
     """The node's own bound, the spread of the samples, and the floor."""
     value = sampled.value
-    tensors = leaves(value.data)
-    limits = [bound.limit] * len(tensors)
-    if sampled.samples or sampled.reach is not None:
-        limits = [np.fmax(error, bound.limit) for error in sampled.errors()]
-    if is_float(value.dtype) and (rule.bound is None or (sampled.samples and sampled.reach is None)):
-        floor = _FLOOR * precision(value.dtype).unit
-        sizes = (np.fmax(np.abs(widen(tensor)), 0) for tensor in tensors)  # a NaN keeps the limit that its samples gave
-        limits = [limit + floor * size for limit, size in zip(limits, sizes, strict=True)]
-    return Expectation(value, limits, bound.neighbour)
+    if not sampled.samples and sampled.reach is None and rule.bound is not None:
+        return replace(_closed(value, bound), signed_zeros=None)
+    spreads = sampled.errors(_MULTIPLE_WITH_TECHNIQUES if evaluation.techniques else MULTIPLE)
+    limits: list[Tensor | float] = [np.fmax(spread.limit, bound.limit) for spread in spreads]
+    floors: list[Tensor | float] = [0.0] * len(limits)
+    if is_float(value.dtype) and sampled.reach is None:
+        # A NaN keeps the limit that its samples gave.
+        floors = [np.fmax(np.abs(widen(x)), 0) * precision(value.dtype).unit for x in leaves(value.data)]
+    limits = [limit + _FLOOR * floor for limit, floor in zip(limits, floors, strict=True)]
+    twin = None
+    if _is_float_tensor(value):
+        noise = np.fmax(np.fmax(spreads[0].own_error, bound.own_error), floors[0])
+        twin = Twin(noise, bound.shared_error, sampled.lean, [widen(x.data) for x in sampled.samples])
+    return Expectation(value, limits, bound.neighbour, twin)

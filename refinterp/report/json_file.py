@@ -22,7 +22,13 @@ def render(report: Report) -> str:
         | to_data(result)
         for result in report.results
     ]
-    document = {"format": FORMAT, "refinterp": __version__, "verdict": report.verdict, "results": results}
+    document: dict[str, object] = {
+        "format": FORMAT,
+        "refinterp": __version__,
+        "verdict": report.verdict,
+        "strict": report.strict,
+    }
+    document["results"] = results
     text = json.dumps(document, indent=2, allow_nan=False)
     return _NUMBER_LIST.sub(lambda numbers: "".join(numbers[0].split()), text) + "\n"
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from refinterp.errors import BadInput
+from refinterp.oracle.allowances.lowering import Format, Lowering
 
 CONVERTERS = Path(str(resources.files("refinterp.converters")))
 VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
@@ -34,6 +35,29 @@ class Recipe:
     """Further names for those libraries: `{wanted: existing}`."""
     since: str = "0"
     """The oldest release of the target's package that this recipe serves."""
+
+
+@dataclass(frozen=True)
+class PrecisionOption:
+    """A `[[targets.NAME.precision]]` table: a documented option that lowers the precision."""
+
+    option: str
+    formats: Mapping[str, Format]
+    """By a pattern for the option's value."""
+    default: str = ""
+    """The framework's own."""
+    requires: Mapping[str, str] = field(default_factory=dict)
+    """Patterns that other options must match."""
+    as_shipped: bool = False
+    """It takes effect only with the optimiser on."""
+
+    def lowering(self, settings: Mapping[str, str]) -> Lowering | None:
+        value = settings.get(self.option, self.default)
+        if not all(fnmatch.fnmatchcase(settings.get(key, ""), pattern) for key, pattern in self.requires.items()):
+            return None
+        asked_by = f"{self.option}={value}" + " (the default)" * (self.option not in settings)
+        formats = (format_ for pattern, format_ in self.formats.items() if fnmatch.fnmatch(value.lower(), pattern))
+        return next((Lowering(format_, asked_by) for format_ in formats), None)
 
 
 @dataclass(frozen=True)
@@ -62,6 +86,7 @@ class Framework:
     slowness: float = 1
     """Multiplies the default timeout."""
     rewrites: Sequence[str] = ()
+    precision: Sequence[PrecisionOption] = ()
 
     def function(self, name: str) -> str:
         return f"{self.folder}.{self.module}:{name}"
@@ -124,7 +149,8 @@ def frameworks() -> dict[str, Framework]:
         folder = path.parent.name
         for name, table in _tables(folder).get("targets", {}).items():
             environments = [recipe(folder, key) for key in table.get("environments", ())]
-            found[name] = Framework(name, folder, **{**table, "environments": environments})
+            precision = [PrecisionOption(**entry) for entry in table.get("precision", ())]
+            found[name] = Framework(name, folder, **{**table, "environments": environments, "precision": precision})
     return found
 
 

@@ -1,12 +1,13 @@
 """What `check` needs from a framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 from refinterp.errors import RefinterpError
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace
+from refinterp.oracle.allowances.lowering import Lowering
 
 
 class TargetUnavailable(RefinterpError):
@@ -43,6 +44,9 @@ class Closable(ABC):
 class Session(Closable):
     """A model that a target has loaded. State that the framework keeps from run to run stays in it."""
 
+    precomputed: Collection[str] = ()
+    """The outputs of the last run that a rewrite computed in place of the framework."""
+
     @abstractmethod
     def run(self, feeds: Mapping[str, Data]) -> Trace:
         """The model's outputs, which stay valid after the session is closed. Raises `TargetFailure`."""
@@ -72,6 +76,10 @@ class Target(Closable):
 
         It defines `load(path)`, which returns a function from `{input name: array}` to the list of outputs.
         """
+
+    def lowerings(self, *, optimize: bool) -> list[Lowering]:
+        """The lower precisions that the options in force ask for."""
+        return []
 
     def standalone(self, model: Model) -> Model:
         """The model as `script` needs it: with the rewrites that `load` makes for this framework."""

@@ -8,6 +8,7 @@ import numpy as np
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace, tensors_in
+from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.targets.catalog import CONVERTERS, Choice
 from refinterp.targets.environments import environment_for
 from refinterp.targets.interface import Crashed, Refused, Session, Target
@@ -37,6 +38,12 @@ class OnnxTarget(Target):
 
     def load(self, model: Model, *, optimize: bool) -> Session:
         return OnnxSession(self, model, optimize)
+
+    def lowerings(self, *, optimize: bool) -> list[Lowering]:
+        asked = (
+            entry.lowering(self.settings) for entry in self.framework.precision if optimize or not entry.as_shipped
+        )
+        return [lowering for lowering in asked if lowering]
 
     def standalone(self, model: Model) -> Model:
         return self.with_readable_ir_version(model)

@@ -2,7 +2,7 @@
 
 import onnxruntime
 
-from refinterp.judge.segments import judge
+from refinterp.judge.verdicts import judge
 from refinterp.model.load import load_model
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle

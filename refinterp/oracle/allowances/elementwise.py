@@ -1,26 +1,20 @@
-"""Allowances that several families of mathematical operators share."""
+"""Allowances for functions of single elements."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, is_float, precision
-from refinterp.model.values import Tensor
+from refinterp.model.dtypes import FLOAT32, FLOAT64, Precision, is_float, is_half, precision
 from refinterp.oracle import kernels as k
+from refinterp.oracle.allowances.open_results import one_of
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.techniques import SHORT_POLYNOMIAL
 
-
-def open_where(unspecified: Tensor) -> Bound:
-    """Exact, but for the elements that the spec leaves open."""
-    return Bound(np.where(unspecified, np.inf, 0.0)) if unspecified.any() else Bound()
-
-
-def _nan_is_open(step: Step) -> Bounds:
-    return open_where(np.isnan(step.result))
-
-
-selection = Rule("exact", _nan_is_open, Edge.KINK)
-"""Max, Relu and the like. The spec doesn't order NaN, so it may win or lose."""
+_ULPS = 8
+"""Vector libraries promise 4 ulps, and a formula may chain two of their functions."""
+_SHORTER = 16
+"""A polynomial with one or two terms fewer loses about this factor. tract's Erf is 24 u off."""
 
 
 def working_precision(step: Step) -> Precision:
@@ -36,36 +30,56 @@ def polynomial_unit(step: Step) -> float:
 def approximated(absolute: Callable[[Step], k.Operand] = lambda _: 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
     """A function that runtimes replace by a polynomial: 8 ulps, plus `absolute` times u for what the formula loses.
 
-    Vector libraries promise 4 ulps, and a formula may chain two of their functions. An exponential's scaling by 2^n
-    may underflow or overflow a factor of two early.
+    An exponential's scaling by 2^n may underflow or overflow a factor of two early. Where `absolute` is infinite, the
+    spec's formula gives NaN, and the oracle its limit.
     """
 
     def bound(step: Step) -> Bounds:
         unit, wide, result = polynomial_unit(step), working_precision(step), step.result
         size = np.abs(result)
-        limit = k.affine(size, 16 * unit, k.affine(np.asarray(absolute(step)), unit, 2 * wide.smallest_normal))
+        limit = k.affine(size, 2 * _ULPS * unit, k.affine(np.asarray(absolute(step)), unit, 2 * wide.smallest_normal))
         huge = size > wide.largest / 2
-        return Bound(limit, neighbour=np.where(huge, result * np.inf, result) if huge.any() else None)
+        # A polynomial's error is smooth, so all of it may be shared. In a half type, most of the error is rounding.
+        found = Bound(limit, k.mul(limit, 0.25), k.mul(limit, 0.5)) if is_half(step.dtype) else Bound(limit)
+        if not is_half(step.dtype) and step.uses(SHORT_POLYNOMIAL):
+            found = Bound(limit * _SHORTER, drift=limit * (_SHORTER / 4))
+        return replace(
+            found,
+            lean=2 * _ULPS * _SHORTER * wide.unit,
+            neighbour=np.where(huge, result * np.inf, result) if huge.any() else None,
+            plausible=one_of(np.nan, result),
+        )
 
     return Rule("elementwise", bound, edge)
 
 
-def elementwise(ulps: float, absolute: float = 0.0, edge: Edge = Edge.SMOOTH) -> Rule:
-    """A relative error of `ulps` (each up to 2u), plus `absolute` times u for a function that saturates."""
+def arithmetic(roundings: int) -> Rule:
+    """Two ulps for Add, Mul and the like. `roundings` counts the operands that may be rounded or inverted beforehand.
+
+    All elements share the error of such an operand. That of the result itself is unbiased.
+    """
 
     def bound(step: Step) -> Bounds:
         if not is_float(step.output_types[0]):
             return ()
-        return Bound(k.affine(np.abs(step.result), 2 * ulps * step.unit, absolute * step.unit))
+        noise = k.mul(np.abs(step.result), step.unit)
+        drift = k.mul(noise, roundings) if roundings else 0.0
+        return Bound(k.mul(noise, 4.0), noise, drift, correctly_rounded=True)
 
-    return Rule("elementwise", bound, edge)
-
-
-def _basic_arithmetic(step: Step) -> Bounds:
-    if not is_float(step.output_types[0]):
-        return ()
-    return Bound(k.mul(np.abs(step.result), 4 * step.unit), correctly_rounded=True)
+    return Rule("elementwise", bound)
 
 
-basic_arithmetic = Rule("elementwise", _basic_arithmetic)
-"""Add, Sub, Mul and the like: two ulps, and no noise where the result needs no rounding."""
+basic_arithmetic = arithmetic(0)
+by_rounded_factor = arithmetic(2)
+"""A division may multiply by a reciprocal that is good to an ulp, and a float32 attribute is rounded to the type."""
+
+
+def keeping_signed_zeros(rule: Rule, since: int) -> Rule:
+    """For an operator whose text says, from this version on, that -0 gives -0."""
+
+    def bound(step: Step) -> Bounds:
+        given = rule.bound(step) if rule.bound else ()
+        own = given if isinstance(given, Bound) else Bound()
+        return replace(own, signed_zeros=step.input(0) == 0) if step.version >= since else own
+
+    return replace(rule, bound=bound)

@@ -1,12 +1,16 @@
-"""Kernels that add noise of the size of rounding to every result, to measure an operator's sensitivity."""
+"""Errors of the size of rounding, for the twin."""
 
 import math
+from collections.abc import Hashable
 from functools import cache
 from typing import Literal
 
 import numpy as np
 
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, distinct_positions, sampled_positions
+from refinterp.oracle import kernels
+from refinterp.oracle.allowances.rules import Arithmetic
+from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
 
 _POOL_SIZE = 131_071  # a prime, so that its repeats line up with no axis of a large tensor
@@ -25,35 +29,58 @@ class Noise:
     def __init__(self, seed: int) -> None:
         self._generator = np.random.default_rng(seed)
         self._draws = _pool()
+        self._shared: dict[Hashable, float] = {}
 
-    def like(self, x: Tensor) -> Tensor:
-        """A view into one repeating pool, which is far quicker than drawing anew."""
+    def like(self, x: Tensor, slots: Tensor | None = None) -> Tensor:
+        """A view into one repeating pool, which is far quicker than drawing anew. Equal `slots` get equal draws."""
         start = int(self._generator.integers(_POOL_SIZE))
-        if start + x.size > self._draws.size:
-            self._draws = np.resize(_pool(), _POOL_SIZE + x.size)
-        return self._draws[start : start + x.size].reshape(x.shape)
+        needed = x.size if slots is None else _POOL_SIZE
+        if start + needed > self._draws.size:
+            self._draws = np.resize(_pool(), _POOL_SIZE + needed)
+        draws = self._draws[start : start + needed]
+        return draws.reshape(x.shape) if slots is None else np.asarray(draws[slots])
+
+    def shared(self, key: Hashable) -> float:
+        """The same draw whenever `key` comes up, as a biased kernel errs the same way in every iteration of a loop."""
+        if key not in self._shared:
+            self._shared[key] = float(_pool()[self._generator.integers(_POOL_SIZE)])
+        return self._shared[key]
+
+
+def slots_of(value: Tensor) -> Tensor | None:
+    """Equal elements round alike, so their errors don't average out in a later sum. None if few of them are equal."""
+    if len(distinct_positions(value)) >= 0.9 * len(sampled_positions(value)):
+        return None
+    return np.asarray(np.array(value, np.float64).view(np.uint64) % _POOL_SIZE, np.intp)
 
 
 class NoisyKernels(Kernels):
-    """Fused kernels are left to their definitions, so that each of their steps gets its noise."""
+    """For an operator with no closed form. Fused kernels are left to their definitions, so each step gets its noise."""
 
-    def __init__(self, clean: Kernels, unit: float, noise: Noise) -> None:
-        self._clean, self._unit, self._noise = clean, unit, noise
+    def __init__(self, clean: Kernels, arithmetic: Arithmetic, noise: Noise, sample: int) -> None:
+        self._clean, self._arithmetic, self._noise, self._sample = clean, arithmetic, noise, sample
 
-    def _rounded(self, result: Tensor, units: Tensor | float) -> Tensor:
-        return np.where(np.isinf(result), result, result + self._noise.like(result) * (self._unit * units))
+    def _moved(self, result: Tensor, error: Tensor | float) -> Tensor:
+        return np.where(np.isinf(result), result, result + error)
 
     def _summed(self, result: Tensor, magnitude: Tensor, count: int) -> Tensor:
-        """About three times the RMS error of adding the terms one by one, which is the least accurate order."""
-        return self._rounded(result, magnitude + np.abs(result) * (math.sqrt(count) / 2))
+        with kernels.using(self._clean):
+            bound = sum_bound(magnitude, result, count, self._arithmetic)
+        drift = self._noise.shared((self._sample, count)) * np.sign(result) * bound.shared_error / 4
+        return self._moved(result, self._noise.like(result) * bound.own_error + drift)
 
     def unary(self, name: Unary, x: Tensor) -> Tensor:
+        """Part of a polynomial's error is the same for all inputs that lie near each other."""
         result = self._clean.unary(name, x)
-        return self._rounded(result, 2 * np.abs(result) + (name in _SATURATING))
+        draws = self._noise.like(result) + self._noise.shared((self._sample, name)) * np.sign(result) / 2
+        return self._moved(result, draws * self._arithmetic.unit * (2 * np.abs(result) + (name in _SATURATING)))
 
     def binary(self, name: Binary, a: Tensor, b: Tensor) -> Tensor:
         result = self._clean.binary(name, a, b)
-        return result if name in ("max", "min") else self._rounded(result, np.abs(result) * (4 if name == "pow" else 1))
+        if name in ("max", "min"):
+            return result
+        units = np.abs(result) * (4 if name == "pow" else 1)
+        return self._moved(result, self._noise.like(result) * self._arithmetic.unit * units)
 
     def matmul(self, a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
         result = self._clean.matmul(a, b, absolute=absolute)

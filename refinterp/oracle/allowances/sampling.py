@@ -1,4 +1,4 @@
-"""Allowances where there is no closed form: evaluate again with noise at each step, and measure the spread.
+"""The twin of a segment: the oracle's own run with honest rounding after each step, several times over.
 
 The samples advance together, node by node. So each node knows the error bound on its inputs, which decides whether a
 discrete result could have gone the other way.
@@ -7,21 +7,34 @@ discrete result could have gone the other way.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from refinterp.errors import RefinterpError
-from refinterp.model.dtypes import FLOAT32, integer_range, is_float, is_integer, is_representable, precision
+from refinterp.model.dtypes import (
+    integer_range,
+    is_float,
+    is_half,
+    is_integer,
+    is_representable,
+    precision,
+    round_to,
+)
+from refinterp.model.graph import Node
 from refinterp.model.values import Tensor, Typed, distance, identical, leaves, outline, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowances.noise import Noise, NoisyKernels
-from refinterp.oracle.allowances.rules import Bound, Edge, Rule, bounds_of
+from refinterp.oracle.allowances.noise import Noise, NoisyKernels, slots_of
+from refinterp.oracle.allowances.rules import Arithmetic, Bound, Edge, Rule, Step, bounds_of
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
 
 SAMPLES = 8
 MULTIPLE = 8.0
 """The allowance is this many times the samples' RMS deviation."""
+_REALLY_ROUNDED = 2
+"""This sample rounds plain arithmetic as the declared type does. Adding one value again and again errs the same way
+each time, so that the error grows with n, where that of random noise grows with its root."""
 _ORDER_TRIES = 24  # a near-tie flips on almost half of all tries, so this many miss it less than once in a million
 
 
@@ -34,8 +47,8 @@ class Sampled:
     value: Typed
     samples: tuple[Typed, ...] = ()
     """Empty when the value is free of rounding."""
-    sums: int = 0
-    """The most long sums on any path that leads here."""
+    lean: float = 0.0
+    """The largest lean of any node that leads here."""
     reach: Tensor | None = None
     """For a discrete result, how far the error bound on its inputs can move it."""
     chaotic: bool = False
@@ -44,14 +57,22 @@ class Sampled:
     def sample(self, index: int) -> Typed:
         return self.samples[index] if self.samples else self.value
 
-    def errors(self) -> list[Tensor]:
-        """The error bound on each of the value's tensors."""
+    def errors(self, multiple: float = MULTIPLE) -> list[Bound]:
+        """A bound for each of the value's tensors. Its noise follows the worst sample, which may be the only one that
+        has crossed an edge or drifted."""
         if self.reach is not None:
-            return [self.reach]
+            return [Bound(self.reach, self.reach, 0.0)]
         found = []
         for value, *samples in zip(*(leaves(x.data) for x in (self.value, *self.samples)), strict=True):
-            squares = sum((np.square(distance(sample, value)) for sample in samples), np.zeros(value.shape))
-            found.append(_widened_by_chaos(np.asarray(np.sqrt(squares / SAMPLES) * MULTIPLE), value, self.chaotic))
+            squares, largest = np.zeros(value.shape), np.zeros(value.shape)
+            for sample in samples:
+                gap = distance(sample, value)
+                squares += np.square(gap)
+                np.maximum(largest, gap, out=largest)
+            limit = np.asarray(np.sqrt(squares / SAMPLES) * multiple)
+            widened = _widened_by_chaos(limit, value, self.chaotic)
+            noise = 0.75 * largest if widened is limit else np.where(widened > limit, widened, 0.75 * largest)
+            found.append(Bound(widened, noise, 0.0))
         return found
 
 
@@ -68,6 +89,39 @@ def _widened_by_chaos(errors: Tensor, value: Tensor, chaotic: bool) -> Tensor:
     return np.fmax(errors, largest * np.minimum(largest / size, 1))
 
 
+@dataclass(frozen=True)
+class _Rounding:
+    """What one node adds to each sample of one result."""
+
+    bound: Bound
+    noise: Tensor | None
+    """None where the node adds no error."""
+    drift: Tensor | None = None
+    """With the sign of the result, so that it acts as a factor."""
+    slots: Tensor | None = None
+    grid: np.dtype | None = None
+    """The type of a correctly rounded result."""
+
+    @classmethod
+    def of(cls, result: Typed, bound: Bound, dtype: np.dtype, *, exact_inputs: bool) -> Self:
+        if not isinstance(result.data, np.ndarray) or not np.any(bound.limit):
+            return cls(bound, None)
+        if not is_float(result.dtype):
+            return cls(bound, np.asarray(bound.limit, np.float64))
+        value, noise = widen(result.data), np.broadcast_to(bound.own_error, result.data.shape)
+        if is_half(dtype):  # the spacing of subnormals, which must not carry a value across zero
+            noise = np.where(noise > 0, np.maximum(noise, np.minimum(precision(dtype).smallest, abs(value)) / 2), 0)
+        drift = np.copysign(bound.shared_error, value) if np.any(bound.shared_error) else None
+        is_exact = is_representable(value, dtype) if bound.correctly_rounded and exact_inputs else np.False_
+        if is_exact.all():
+            return cls(bound, None)
+        if is_exact.any() or not np.isfinite(np.sum(bound.limit) + np.sum(value)):
+            is_exact = is_exact | ~np.isfinite(value) | np.isnan(bound.limit)
+            noise = np.where(is_exact, 0.0, np.where(np.isinf(bound.limit), np.inf, noise))
+            drift = None if drift is None else np.where(is_exact | ~np.isfinite(drift), 0.0, drift)
+        return cls(bound, noise, drift, slots_of(value), dtype if bound.correctly_rounded else None)
+
+
 class Sampler:
     def __init__(self, evaluation: Evaluation) -> None:
         self._clean = kernels.active()
@@ -76,60 +130,60 @@ class Sampler:
         self._index = 0
 
     def advance(
-        self, call: Call, scope: Mapping[str, Sampled], results: Sequence[Typed], rule: Rule, bounds: Sequence[Bound]
+        self, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, bounds: Sequence[Bound]
     ) -> list[Sampled]:
-        """Carry the samples through a node whose noiseless `results` are known."""
+        """Carry the samples through a node whose noiseless results are those of `step`."""
+        results = list(map(Typed, step.outputs, step.output_types))
         moved = any(value.samples for value in scope.values())
         if rule.bound is None or moved:
-            runs = [self._run_sample(call, scope, rule, index) for index in range(SAMPLES)]
+            runs = [self._run_sample(call, scope, step, rule, index) for index in range(SAMPLES)]
         else:
-            runs = [list(results)] * SAMPLES
+            runs = [results] * SAMPLES
         tries = list(self._tries(call, scope, rule.edge)) if moved else []
         for run in (*runs, *tries):
             if any(outline(a.data) != outline(b.data) for a, b in zip(run, results, strict=True)):
                 raise Unstable(f"rounding can change the shape that {call.node.name!r} gives")
-        sums = max((value.sums for value in scope.values()), default=0) + any(b.share < Bound.share for b in bounds)
+        lean = max((value.lean for value in scope.values()), default=0.0)
         chaotic = rule.bound is None or any(value.chaotic for value in scope.values())
         found = []
         for position, (result, bound) in enumerate(zip(results, bounds, strict=True)):
             samples, reach = [run[position] for run in runs], None
             if tries and isinstance(result.data, np.ndarray):
                 samples, reach = _cross_edges(result, samples, [run[position].data for run in tries], rule.edge)
-            # One sum may come near its worst case, but the many sums of a long segment don't all do so.
-            share = max(bound.share, Bound.share / max(sums, 1))
-            size = _noise_size(result, bound, share, exact_inputs=not moved)
-            samples = [self._perturb(sample, result, bound, size, index) for index, sample in enumerate(samples)]
+            rounding = _Rounding.of(result, bound, step.lowered or result.dtype, exact_inputs=not moved)
+            samples = [self._perturb(x, result, rounding, call.node, index) for index, x in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
                 samples = []
-            found.append(Sampled(result, tuple(samples), sums, reach if rule.edge is not Edge.KINK else None, chaotic))
+            reach = None if rule.edge is Edge.KINK else reach
+            found.append(Sampled(result, tuple(samples), max(lean, bound.lean), reach, chaotic))
         return found
 
-    def blurred(self, known: Sampled) -> Sampled:
-        """A float tensor with the error of its own rounding."""
-        value = known.value
-        if not is_float(value.dtype) or value.dtype.itemsize < 2 or not isinstance(value.data, np.ndarray):
-            return known
-        bound = Bound(np.abs(widen(value.data)) * precision(value.dtype).unit)
-        size = _noise_size(value, bound, bound.share, exact_inputs=False)
-        return Sampled(value, tuple(self._perturb(value, value, bound, size, index) for index in range(SAMPLES)))
+    def with_error(self, sampled: Sampled, bound: Bound) -> Sampled:
+        """With a further error that is not shared between elements."""
+        value = sampled.value
+        rounding = _Rounding.of(value, bound, value.dtype, exact_inputs=False)
+        if rounding.noise is None:
+            return sampled
+        samples = (self._perturb(sampled.sample(index), value, rounding, None, index) for index in range(SAMPLES))
+        return replace(sampled, samples=tuple(samples), reach=None)
 
-    def _run_sample(self, call: Call, scope: Mapping[str, Sampled], rule: Rule, index: int) -> list[Typed]:
+    def _run_sample(self, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, index: int) -> list[Typed]:
         self._index = index
         values = {name: value.sample(index) for name, value in scope.items()}
         inputs = [values.get(name) for name in call.node.inputs]
         if rule.bound is None:
-            return self._run_noisily(call, inputs, values)
+            return self._run_noisily(call, inputs, values, step)
         return call.run(inputs, values, self._evaluation)
 
-    def _run_noisily(self, call: Call, inputs: Sequence[Typed | None], scope: Scope) -> list[Typed]:
-        dtype = next((x.dtype for x in inputs if x is not None and is_float(x.dtype)), FLOAT32)
-        with kernels.using(NoisyKernels(self._clean, precision(dtype).unit, self._noise)):
+    def _run_noisily(self, call: Call, inputs: Sequence[Typed | None], scope: Scope, step: Step) -> list[Typed]:
+        arithmetic = Arithmetic(step.dtype) if call.graphs else step.summing()
+        with kernels.using(NoisyKernels(self._clean, arithmetic, self._noise, self._index)):
             return call.run(inputs, scope, self._evaluation)
 
     def _run_inner_node(self, call: Call, inputs: Sequence[Typed | None], scope: Scope, _: Evaluation) -> list[Typed]:
         """Inside a subgraph each sample goes its own way, and error bounds are not known."""
         if call.operator.allowance.bound is None and call.operator.allowance.select is None:
-            return self._run_noisily(call, inputs, scope)
+            return self._run_noisily(call, inputs, scope, call.step(inputs, [], self._evaluation))
         with kernels.using(self._clean):
             if call.operator.allowance.edge is Edge.JUMP:
                 inputs = [_nudged(x, (-1) ** (self._index + position)) for position, x in enumerate(inputs)]
@@ -137,18 +191,19 @@ class Sampler:
             step = call.step(inputs, results, self._evaluation)
             rule = call.operator.allowance.of(step)
             if rule.bound is None:
-                return self._run_noisily(call, inputs, scope)
-            return [
-                self._perturb(x, x, bound, _noise_size(x, bound, bound.share, exact_inputs=True), self._index)
+                return self._run_noisily(call, inputs, scope, step)
+            roundings = [
+                _Rounding.of(x, bound, step.lowered or x.dtype, exact_inputs=True)
                 for x, bound in zip(results, bounds_of(rule, step), strict=True)
             ]
+            return [self._perturb(x, x, r, call.node, self._index) for x, r in zip(results, roundings, strict=True)]
 
     def _tries(self, call: Call, scope: Mapping[str, Sampled], edge: Edge) -> Iterator[list[Typed]]:
         """The node's results with its inputs moved as far as their error bounds allow."""
         if edge is Edge.SMOOTH:
             return
         errors = {
-            name: x.errors()[0]
+            name: np.asarray(x.errors()[0].limit)
             for name, x in scope.items()
             if x.samples and is_float(x.value.dtype) and isinstance(x.value.data, np.ndarray)
         }
@@ -160,31 +215,26 @@ class Sampler:
                 values[name] = Typed(np.asarray(widen(values[name].data) + sign * error), values[name].dtype)
             yield call.run([values.get(name) for name in call.node.inputs], values, self._evaluation)
 
-    def _perturb(self, sample: Typed, result: Typed, bound: Bound, size: Tensor | None, index: int) -> Typed:
-        """Add the node's own rounding to one sample."""
-        data = sample.data
+    def _perturb(self, sample: Typed, result: Typed, rounding: _Rounding, node: Node | None, index: int) -> Typed:
+        """Add a node's own rounding to one sample."""
+        data, bound, noise = sample.data, rounding.bound, rounding.noise
         if bound.neighbour is not None and index % 2 and not identical(bound.neighbour, result.data):
             data = np.where(bound.neighbour != result.data, bound.neighbour, data).astype(data.dtype)
-        if index % 2 and is_float(sample.dtype) and np.isinf(np.max(bound.limit, initial=0)):
+        if noise is None:
+            return sample if data is sample.data else Typed(data, sample.dtype)
+        if not is_float(sample.dtype):
+            return Typed(_stepped(data, noise * (-1) ** index), sample.dtype)
+        data = widen(data)
+        if index % 2 and np.isinf(np.max(bound.limit, initial=0)):
             data = np.where(np.isinf(bound.limit) & np.isnan(data), 0, data)  # noise can't move a NaN that is open
-        if size is not None and is_float(sample.dtype):
-            data = self._clean.affine(self._noise.like(data), size, widen(data))
-        elif size is not None:
-            data = _stepped(data, size * (-1) ** index)
-        return sample if data is sample.data else Typed(data, sample.dtype)
-
-
-def _noise_size(result: Typed, bound: Bound, share: float, *, exact_inputs: bool) -> Tensor | None:
-    """None where the node adds no error."""
-    if not isinstance(result.data, np.ndarray) or not np.any(bound.limit):
-        return None
-    if not is_float(result.dtype):
-        return np.asarray(bound.limit, np.float64)
-    value = widen(result.data)
-    without_error = ~np.isfinite(value)
-    if bound.correctly_rounded and exact_inputs:
-        without_error |= is_representable(value, result.dtype)
-    return None if without_error.all() else np.where(without_error, 0.0, bound.limit * share)
+        if index == _REALLY_ROUNDED and rounding.grid is not None:
+            nearest = widen(round_to(data, rounding.grid))
+            data = np.where((noise > 0) & np.isfinite(nearest), nearest, data)
+        else:
+            data = self._clean.affine(self._noise.like(data, rounding.slots), noise, data)
+        if rounding.drift is not None:
+            data = self._clean.affine(rounding.drift, np.asarray(self._noise.shared((index, node)) / 4), data)
+        return Typed(data, sample.dtype)
 
 
 def _cross_edges(

@@ -1,28 +1,98 @@
-"""Allowances for sums."""
+"""Allowances for sums. Below, K is the number of terms, M is Σ|terms|, and N is the root of Σ terms²."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, is_float, precision
-from refinterp.model.values import Tensor
+from refinterp.model.dtypes import FLOAT32, is_float, is_half, precision
+from refinterp.model.values import FEW, Tensor, distinct_positions, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.techniques import STILL_GOOD_IN_HALVES
+
+_RMS_ROUNDING = 0.425
+"""The RMS error of one rounding to the nearest, in units of u."""
+_SHORT = 32
+"""So few terms can't drift far, even if they all round the same way."""
 
 
-def sum_bound(magnitude: Tensor, result: Tensor, count: int, dtype: np.dtype) -> Bound:
-    """For sums of `count` terms whose absolute values add up to `magnitude`.
+def sum_bound(
+    magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithmetic, norm: Tensor | None = None
+) -> Bound:
+    """For sums of `count` terms, with M as `magnitude`. N, the `norm`, matters in a half type and is else estimated."""
+    size = np.abs(result)
+    bound = _in_wide_type(magnitude, size, count, min(arithmetic.unit, precision(FLOAT32).unit))
+    is_repetitive = len(distinct_positions(np.asarray(result))) < FEW
+    if is_half(arithmetic.dtype):
+        norm = magnitude * min(1, 2 / math.sqrt(max(count, 1))) if norm is None else norm
+        bound = bound.plus(_rounded_to_half(magnitude, size, norm, arithmetic.unit))
+        if arithmetic.accumulates_in_half:
+            bound = bound.plus(_accumulated_in_half(magnitude, size, norm, count, arithmetic.unit))
+        elif is_repetitive:  # one error of such an accumulator can't be told from a factor
+            error = np.sum(_accumulated_in_half(magnitude, size, norm, count, arithmetic.unit).limit)
+            bound = replace(bound, lean=float(np.fmin(error / np.sum(size), STILL_GOOD_IN_HALVES)))
+    # Equal results come of equal terms, which round the same way at every step.
+    return replace(bound, drift=None) if is_repetitive else bound
 
-    Independent rounding errors grow as the root of the count. Terms of one sign can round the same way every time,
-    which the part in |result| covers. A half type may accumulate in itself or wider, but gets no room for that drift.
+
+def _in_wide_type(magnitude: Tensor, size: Tensor, count: int, unit: float) -> Bound:
+    """The limit holds for any order, and for terms of one sign that round the same way every time.
+
+    Adding one by one is the least accurate usual order, with an RMS error of u·(0.27 M + 0.24 √K |result|). A tensor
+    core truncates its sum after every 8 or 16 terms, which shrinks the result by up to K/8 u.
     """
-    root, unit = math.sqrt(count), precision(dtype).unit
-    wide = min(unit, precision(FLOAT32).unit)
-    per_magnitude, per_result, share = wide * (2 + 2 * root), wide * count / 2, 1 / (2 + 2 * root)
-    if unit > wide:
-        per_magnitude, per_result, share = per_magnitude + 2 * unit, per_result + unit * root / 2, 0.25
-    return Bound(k.add(k.mul(magnitude, per_magnitude), k.mul(np.abs(result), per_result)), share)
+    root = math.sqrt(count)
+    return Bound(
+        k.affine(magnitude * np.ones_like(size), unit * (2 + 2 * root), k.mul(size, unit * count / 2)),
+        noise=k.affine(magnitude * np.ones_like(size), unit, k.mul(size, unit * root / 2)),
+        drift=k.mul(size, unit * (4 + count / 8)),
+    )
+
+
+def _rounded_to_half(magnitude: Tensor, size: Tensor, norm: Tensor, unit: float) -> Bound:
+    """The sum is kept in float32. Each term may be rounded, and so may the result, before and after a bias or scale."""
+    return Bound(unit * (3 * size + np.minimum(2 * magnitude, 6 * norm)), unit * (size + norm), 2 * unit * size)
+
+
+def _accumulated_in_half(magnitude: Tensor, size: Tensor, norm: Tensor, count: int, unit: float) -> Bound:
+    """Each partial sum is rounded. On its way to the result it wanders, with a mean square of N²/6 + result²/3.
+
+    A sum of terms of one sign also stagnates, as they fall below its last digit.
+    """
+    noise = 2 * _RMS_ROUNDING * unit * np.sqrt(count * (norm**2 / 6 + size**2 / 3))
+    one_signed = np.fmin(size / magnitude, 1) ** 2
+    drift = size * np.minimum(unit * count / 8 * one_signed, STILL_GOOD_IN_HALVES)
+    return Bound(5 * noise + drift, noise, drift)
+
+
+def positive_sum_drift(terms: Tensor, axes: Sequence[int], arithmetic: Arithmetic) -> tuple[Tensor, float]:
+    """The relative error of each sum of positive `terms`, which all that is divided by it shares, and the lean."""
+    count, wide = math.prod(terms.shape[axis] for axis in axes), min(arithmetic.unit, precision(FLOAT32).unit)
+    if not is_half(arithmetic.dtype):
+        return _drift_of(terms, axes, count, wide), 0.0
+    plain = np.asarray(wide * count / 8)
+    if arithmetic.accumulates_in_half:
+        return plain + _drift_of(terms, axes, count, arithmetic.unit), 0.0
+    if len(distinct_positions(k.reduce("sum", terms, axes))) >= FEW or not terms.size:
+        return plain, 0.0
+    return plain, float(np.fmin(np.mean(_drift_of(terms, axes, count, arithmetic.unit)), STILL_GOOD_IN_HALVES))
+
+
+def _drift_of(terms: Tensor, axes: Sequence[int], count: int, unit: float) -> Tensor:
+    """Adding a term rounds it to the spacing of the sum. What the terms lose on that grid mostly cancels, and adds up
+    where they repeat. The grid is tried in two places, since the target's terms need not be the oracle's to the bit.
+    """
+    if count <= _SHORT:
+        return np.asarray(unit * count / 2)
+    steps = k.div(terms, k.reduce("sum", terms, axes) * (2 * unit))  # in units of the widest spacing
+    is_lost = steps < 0.5
+    lost = k.reduce("sum", steps * is_lost, axes)
+    kept = ~is_lost
+    shared = sum(np.abs(k.reduce("sum", (x - np.rint(x)) * kept, axes)) for x in (steps, steps + 0.25))
+    scattered = np.sqrt(kept.sum(tuple(axes), keepdims=True))
+    return np.nan_to_num(2 * unit * (lost + shared + scattered))
 
 
 def _on_absolute_inputs(step: Step) -> Tensor:
@@ -31,14 +101,31 @@ def _on_absolute_inputs(step: Step) -> Tensor:
 
 
 def sum_of_terms(count: Callable[[Step], int], magnitude: Callable[[Step], Tensor] = _on_absolute_inputs) -> Rule:
-    """`count` gives the terms per element, and `magnitude` their Σ|terms|: by default, the operator on |inputs|."""
+    """`count` gives the terms per element, and `magnitude` their M: by default, the operator on |inputs|."""
 
     def bound(step: Step) -> Bounds:
         if not is_float(step.output_types[0]):
             return ()
-        return sum_bound(magnitude(step), step.result, count(step), step.dtype)
+        return sum_bound(magnitude(step), step.result, count(step), step.summing())
 
     return Rule("sum", bound)
+
+
+def product_bound(step: Step, count: int) -> Bound:
+    """For an operator that gives its own M when it gets the keyword `absolute`."""
+    magnitude, norm = step.again(*step.inputs, absolute=True)[0], None
+    if is_half(step.dtype):
+        squares = [np.square(widen(x)) if x is not None and is_float(x.dtype) else x for x in step.inputs]
+        # A factor among the attributes is not squared, so N is held within what M permits.
+        norm = np.clip(np.sqrt(step.again(*squares, absolute=True)[0]), magnitude / math.sqrt(max(count, 1)), magnitude)
+    return sum_bound(magnitude, step.result, count, step.summing(), norm)
+
+
+def sum_of_products(count: Callable[[Step], int]) -> Rule:
+    def bound(step: Step) -> Bounds:
+        return product_bound(step, count(step)) if is_float(step.output_types[0]) else ()
+
+    return Rule("sum", bound, products=count)
 
 
 def as_rows(x: Tensor, axes: Sequence[int], shape: tuple[int, ...]) -> Tensor:
@@ -47,19 +134,21 @@ def as_rows(x: Tensor, axes: Sequence[int], shape: tuple[int, ...]) -> Tensor:
 
 
 def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -> Bound:
-    """The sum rule for a sum or a mean over `axes`, with the drift taken from the partial sums.
+    """The sum rule for a sum or a mean over `axes`, with the partial sums in place of the result.
 
     A run of equal terms, such as a flat part of an image, rounds the same way each time. Runs of both signs can cancel
     in the result while their errors don't. For terms of one sign, twice the mean partial sum is the result itself.
     """
     rows = as_rows(x, axes, step.result.shape)
     count = rows.shape[-1]
-    magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False)
-    partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1))
     divisor = count if mean else 1
-    return sum_bound(magnitude / divisor, np.maximum(partial / divisor, np.abs(step.result)), count + mean, step.dtype)
-
-
-def sum_of_products(count: Callable[[Step], int]) -> Rule:
-    """The sum rule for an operator that gives its own Σ|terms| when it gets the keyword `absolute`."""
-    return sum_of_terms(count, lambda step: step.again(*step.inputs, absolute=True)[0])
+    magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False) / divisor
+    partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1) / divisor)
+    runs = np.count_nonzero(rows[..., 1:] == rows[..., :-1], axis=-1) / max(count, 1)
+    size = np.abs(step.result)
+    norm = np.sqrt(k.reduce("sum", rows * rows, -1, keepdims=False)) / divisor if is_half(step.dtype) else None
+    bound = sum_bound(magnitude, size, count + mean, step.summing(), norm)
+    wide = min(step.unit, precision(FLOAT32).unit)
+    # Unequal neighbours round independently, so only the share of equal ones drifts.
+    wandering = wide * partial * (math.sqrt(count) / 2 + runs * count / 4)
+    return bound.plus(Bound(wide * count / 2 * np.fmax(partial - size, 0), wandering, 0.0))

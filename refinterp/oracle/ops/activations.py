@@ -8,7 +8,8 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, precision, round_to
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic, selection
+from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic, by_rounded_factor
+from refinterp.oracle.allowances.open_results import selection
 from refinterp.oracle.allowances.rules import Bound, Edge, Rule, Step
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
@@ -20,7 +21,7 @@ def relu(x: Tensor) -> Tensor:
     return k.maximum(x, 0)
 
 
-@operator("LeakyRelu", versions=(1, 6, 16), allowance=basic_arithmetic)
+@operator("LeakyRelu", versions=(1, 6, 16), allowance=by_rounded_factor)
 def leaky_relu(x: Tensor, *, alpha: k.Operand) -> Tensor:
     return np.where(x < 0, k.mul(x, alpha), x)
 

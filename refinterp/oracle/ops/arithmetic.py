@@ -7,7 +7,13 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic, open_where, selection
+from refinterp.oracle.allowances.elementwise import (
+    approximated,
+    basic_arithmetic,
+    by_rounded_factor,
+    keeping_signed_zeros,
+)
+from refinterp.oracle.allowances.open_results import one_of, open_where, selection
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, discrete, either, exact
 from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Reading
@@ -37,7 +43,7 @@ def _undefined_quotients(step: Step) -> Bounds:
 
 
 _integer_quotient = Rule("exact", _undefined_quotients)
-_quotient = either("elementwise", lambda step: basic_arithmetic if is_float(step.result.dtype) else _integer_quotient)
+_quotient = either("elementwise", lambda step: by_rounded_factor if is_float(step.result.dtype) else _integer_quotient)
 
 
 @operator("Div", versions=(1, 6, 7, 13, 14), allowance=_quotient)
@@ -55,7 +61,11 @@ def _through_logarithm(step: Step) -> Tensor:
 @numeric_operator("Pow", versions=(1, 7, 12, 13, 15), allowance=approximated(_through_logarithm))
 def power(x: Tensor, y: Tensor, **legacy: int) -> Tensor:
     x, y = aligned(x, y, **legacy)
-    return k.power(x, y) if is_float(x.dtype) else _integer_power(x, y)
+    if not is_float(x.dtype):
+        return _integer_power(x, y)
+    result = k.power(x, y)
+    # Beyond 2^53 an integer exponent becomes even in float64, so the sign comes from the integer itself.
+    return result if is_float(y.dtype) else np.where(np.signbit(x) & (y % 2 == 1), -np.abs(result), result)
 
 
 def _integer_power(x: Tensor, y: Tensor) -> Tensor:
@@ -71,7 +81,9 @@ def _remainder_bound(step: Step) -> Bounds:
     if not is_float(a.dtype):
         return open_where(b == 0)
     product = np.minimum(2 * step.unit * np.abs(a), max(2.0**-13, 2 * step.unit) * np.abs(b))
-    return Bound(product + 2 * step.unit * np.abs(step.result), correctly_rounded=True)
+    # The text gives the sign of the remainder of a zero, except with fmod=1 for -0 and a positive divisor.
+    signed = (a == 0) & (step.version >= 13) & ~(bool(step.attributes["fmod"]) & np.signbit(a) & (b > 0))
+    return Bound(product + 2 * step.unit * np.abs(step.result), signed_zeros=signed, correctly_rounded=True)
 
 
 @operator("Mod", versions=(10, 13, 28), allowance=Rule("elementwise", _remainder_bound, Edge.JUMP))
@@ -94,7 +106,11 @@ def absolute(x: Tensor) -> Tensor:
     return np.abs(x)
 
 
-@operator("Sign", versions=(9, 13), allowance=Rule("exact", selection.bound, Edge.JUMP))
+def _sign_of_nan(step: Step) -> Bounds:
+    return open_where(np.isnan(step.result), one_of(np.nan, -1.0, 0.0, 1.0))
+
+
+@operator("Sign", versions=(9, 13), allowance=Rule("exact", _sign_of_nan, Edge.JUMP))
 def sign(x: Tensor) -> Tensor:
     return np.sign(x)
 
@@ -168,16 +184,16 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None, *, ct
     return x
 
 
-@operator("Floor", versions=(1, 6, 13), allowance=discrete)
+@operator("Floor", versions=(1, 6, 13), allowance=keeping_signed_zeros(discrete, since=13))
 def floor(x: Tensor) -> Tensor:
     return np.floor(x)
 
 
-@operator("Ceil", versions=(1, 6, 13), allowance=discrete)
+@operator("Ceil", versions=(1, 6, 13), allowance=keeping_signed_zeros(discrete, since=13))
 def ceil(x: Tensor) -> Tensor:
     return np.ceil(x)
 
 
-@operator("Round", versions=(11, 22), allowance=discrete)
+@operator("Round", versions=(11, 22), allowance=keeping_signed_zeros(discrete, since=11))
 def round_half_to_even(x: Tensor) -> Tensor:
     return np.rint(x)

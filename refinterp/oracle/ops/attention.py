@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, is_half, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
+from refinterp.oracle.allowances.masks import swamped, with_mask
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, by_sensitivity
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Subgraph
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.cast import float_type
-from refinterp.oracle.ops.softmax import softmax_limit
+from refinterp.oracle.ops.softmax import softmax_bound
 from refinterp.oracle.registry import operator
 
 
@@ -43,9 +44,9 @@ def grouped_matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     return product.reshape(batch, heads, rows, b.shape[3])
 
 
-def _scores(query: Tensor, key: Tensor, scale: float | None, *, absolute: bool = False) -> Tensor:
+def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
     factor = 1 / math.sqrt(query.shape[3]) if scale is None else scale
-    return k.mul(grouped_matmul(query, key.swapaxes(2, 3), absolute=absolute), abs(factor) if absolute else factor)
+    return k.mul(grouped_matmul(query, key.swapaxes(2, 3)), factor)
 
 
 def _softmax_type(softmax_precision: int | None, default: np.dtype) -> np.dtype:
@@ -93,7 +94,7 @@ def _attend(
     past_value: Tensor | None = None,
     lengths: Tensor | None = None,
     *,
-    version: int,
+    ctx: Context,
     is_causal: int,
     softcap: float,
     qk_matmul_output_mode: int,
@@ -121,37 +122,65 @@ def _attend(
     scores = _scores(query, key, scale)
     capped = k.mul(k.tanh(k.div(scores, softcap)), softcap) if softcap else scores
     visible = _visible(scores.shape, cached, lengths, left_window_size, 0 if is_causal else right_window_size)
-    bias = np.where(visible, _mask_bias(mask, scores.shape, version), -np.inf)
-    masked = k.add(capped, bias)
+    bias = np.where(visible, _mask_bias(mask, scores.shape, ctx.version), -np.inf)
+    masked = with_mask(capped, bias, ctx.input_types[0] or FLOAT32, ctx.evaluation)
     probabilities = np.where((bias == -np.inf).all(axis=-1, keepdims=True), 0.0, k.softmax(masked, 3))
     return _Attended(query, key, value, (scores, capped, masked, probabilities))
 
 
+def _product_bound(a: Tensor, b: Tensor, result: Tensor, factor: float, step: Step) -> Bound:
+    magnitude = grouped_matmul(a, b, absolute=True) * factor
+    norm = np.sqrt(grouped_matmul(a * a, b * b)) * factor if is_half(step.dtype) else None
+    return sum_bound(magnitude, result, a.shape[3], step.summing(), norm)
+
+
 def _attention_bound(step: Step) -> Bounds:
-    """Carries each stage's error through the next. Adding a mask can't lose more than the score itself."""
-    attended = _attend(*map(widen, step.inputs), version=step.version, **step.attributes)
-    (scores, capped, masked, p), unit = attended.stages, step.unit
-    soft = max(
-        step.dtype, _softmax_type(step.attributes.get("softmax_precision"), step.dtype), key=lambda t: precision(t).unit
+    """Carries each stage's error through the next."""
+    ctx = Context(step.version, step.input_types, len(step.outputs), step.evaluation)
+    attended, attributes = _attend(*map(widen, step.inputs), ctx=ctx, **step.attributes), step.attributes
+    (scores, capped, masked, p), query, value, unit = attended.stages, attended.query, attended.value, step.unit
+    named = _softmax_type(attributes.get("softmax_precision"), step.dtype)
+    soft = max(step.dtype, named, key=lambda dtype: precision(dtype).unit)
+
+    factor = abs(attributes.get("scale", 1 / math.sqrt(query.shape[3])))
+    of_scores = _product_bound(query, attended.key.swapaxes(2, 3), scores, factor, step)
+    of_scores = of_scores.plus(Bound(of_scores.limit, 0.0, 0.0))  # the scale may be rounded into Q and K first
+    of_cap = (12 * np.abs(capped) + 2 * abs(attributes["softcap"])) * unit if capped is not scores else 0.0
+    of_capped = of_scores.plus(Bound(of_cap))
+    rounding = np.where(np.isinf(masked), 0.0, precision(soft).unit * np.abs(masked))
+    of_masked = Bound(np.where(np.isinf(masked), 0.0, of_capped.limit + rounding))
+
+    # Adding a mask can't lose more than the score itself. Where it loses all of it, that is a reading and no error.
+    rounding = np.where(swamped(masked, soft), 0.0, np.minimum(rounding, 2 * np.abs(capped)))
+    own = softmax_bound(masked, p, 3, step.summing(soft))
+    spread = p * (of_capped.limit + rounding)
+    of_p = spread + p * k.reduce("sum", spread, 3) + np.nan_to_num(own.limit)
+    scatter = p * (of_capped.own_error + of_capped.shared_error + rounding) + np.nan_to_num(own.own_error)
+
+    y = split_heads(step.result, query.shape[1])
+    # Equal keys share their errors, which then don't average out over the row.
+    alike = k.reduce("sum", scatter, 3) * np.sqrt(np.mean(y * y, axis=3, keepdims=True)) / 2
+    through_p = Bound(
+        grouped_matmul(of_p, value, absolute=True),
+        np.sqrt(grouped_matmul(scatter**2, value**2)) + alike,
+        np.abs(y) * np.fmax(k.reduce("sum", np.nan_to_num(own.shared_error), 3) - 2 * unit, 0),
+        own.lean,
     )
-    magnitude = _scores(attended.query, attended.key, step.attributes.get("scale"), absolute=True)
-    of_scores = sum_bound(magnitude, scores, attended.query.shape[3], step.dtype).limit + 2 * unit * magnitude
-    of_capped = of_scores + (12 * unit * np.abs(capped) + 2 * unit * abs(step.attributes["softcap"])) * (
-        capped is not scores
-    )
-    of_masked = np.where(np.isinf(masked), 0.0, of_capped + precision(soft).unit * np.abs(masked))
-    spread = p * np.minimum(of_masked, of_capped + 2 * np.abs(capped))
-    of_p = spread + p * k.reduce("sum", spread, 3) + np.nan_to_num(softmax_limit(masked, p, 3, soft))
-    y = split_heads(step.result, attended.query.shape[1])
-    of_y = sum_bound(grouped_matmul(p, attended.value, absolute=True), y, p.shape[3], step.dtype).limit
-    of_y = merge_heads(of_y + grouped_matmul(of_p, attended.value, absolute=True), step.result.ndim)
-    of_stage = (of_scores, of_capped, of_masked, of_p)[step.attributes["qk_matmul_output_mode"]]
-    return [Bound(of_y, share=0.05), Bound(), Bound(), Bound(of_stage, share=0.125)]
+    of_y = _product_bound(p, value, y, 1.0, step).plus(through_p)
+    limit, noise, drift = (merge_heads(np.asarray(x), step.result.ndim) for x in (of_y.limit, of_y.noise, of_y.drift))
+    of_stage = (Bound(of_scores.limit), Bound(of_capped.limit), of_masked, Bound(of_p))
+    return [Bound(limit, noise, drift, of_y.lean), Bound(), Bound(), of_stage[attributes["qk_matmul_output_mode"]]]
 
 
-@operator("Attention", versions=(23, 24, 25), allowance=Rule("softmax", _attention_bound))
+def _products(step: Step) -> int:
+    """Each output element sums over the keys, and has about as many products again behind it in the scores."""
+    past = step.input(4)
+    return int(2 * (step.inputs[1].shape[-2] + (0 if past is None else past.shape[2])))
+
+
+@operator("Attention", versions=(23, 24, 25), allowance=Rule("softmax", _attention_bound, products=_products))
 def attention(*inputs: Tensor, ctx: Context, **attributes: Any) -> tuple[Tensor, ...]:
-    attended = _attend(*inputs, version=ctx.version, **attributes)
+    attended = _attend(*inputs, ctx=ctx, **attributes)
     y = merge_heads(grouped_matmul(attended.stages[3], attended.value), inputs[0].ndim)
     return y, attended.key, attended.value, attended.stages[attributes["qk_matmul_output_mode"]]
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -21,8 +22,8 @@ from refinterp.model.dtypes import (
     round_to,
 )
 from refinterp.model.values import Data, Tensor, Typed, narrow, widen
-from refinterp.oracle.allowances.elementwise import open_where
-from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, discrete, exact
+from refinterp.oracle.allowances.open_results import open_where
+from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step, discrete, exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.integers import fits, to_integer
 from refinterp.oracle.registry import operator
@@ -71,6 +72,8 @@ def to_float(x: Tensor, dtype: np.dtype, *, saturate: bool) -> Tensor:
     """Round once. `saturate` concerns float8; narrower types have no infinity or NaN, and always saturate."""
     if dtype.itemsize == 1 and (saturate or bit_width(dtype) < 8):
         x = np.clip(x, -precision(dtype).largest, precision(dtype).largest)
+    if bit_width(dtype) == 4:  # ONNX's page on float4 sends NaN to the largest value
+        x = np.where(np.isnan(x), precision(dtype).largest, x)
     return round_to(np.asarray(x), dtype)
 
 
@@ -105,6 +108,16 @@ def _format(x: Typed) -> Tensor:
     return np.array(texts, STRING).reshape(x.data.shape)
 
 
+def _to_float64_for_rounding(x: Tensor) -> Tensor:
+    """An integer beyond 2^53 keeps one sticky bit for all that it loses, so that it can't land on a tie."""
+    if x.dtype.kind not in "iu" or x.itemsize < 8:
+        return x.astype(FLOAT64)
+    low = x & 0xFFF
+    return np.where(np.abs(x.astype(FLOAT64)) < 2.0**53, x, (x - low) | (low != 0).astype(x.dtype) << 11).astype(
+        FLOAT64
+    )
+
+
 def _convert(x: Typed, dtype: np.dtype, ctx: Context, saturate: int = 1, round_mode: str = "up") -> Tensor:
     if "c" in (x.dtype.kind, dtype.kind):
         raise ValueError("complex numbers can't be cast")
@@ -124,7 +137,7 @@ def _convert(x: Typed, dtype: np.dtype, ctx: Context, saturate: int = 1, round_m
         return to_integer(np.rint(data) if rounds and not ctx.takes(TRUNCATED_SMALL_INTEGERS) else data, dtype)
     if is_native(dtype):
         return data.astype(dtype)
-    data = data.astype(FLOAT64)
+    data = _to_float64_for_rounding(data)
     if dtype == E8M0:
         return _to_power_of_two(data, saturate=bool(saturate), round_mode=round_mode)
     if dtype.name.endswith("fnuz") and ctx.version < 24:
@@ -143,13 +156,14 @@ def _conversion_bound(step: Step) -> Bounds:
     if not is_float(dtype) or dtype.itemsize >= 4:
         return ()
     x = x.astype(FLOAT64)
-    unspecified = np.signbit(x) & ~np.isnan(x) if dtype == E8M0 else np.isnan(x) & (bit_width(dtype) < 8)
-    limit = open_where(unspecified).limit
+    unspecified = np.signbit(x) & ~np.isnan(x) if dtype == E8M0 else np.isnan(x) & (bit_width(dtype) == 6)
+    has_table = bit_width(dtype) == 8 and dtype != E8M0 and is_float(step.inputs[0].dtype)
+    bound = replace(open_where(unspecified), signed_zeros=x == 0 if has_table else None)
     if step.input_types[0] == STRING or step.inputs[0].itemsize < 4 or step.input_types[0] == FLOAT32:
-        return Bound(limit)
+        return bound
     # Hardware converts to the small floats from float32 only, and rounding twice can move a near-tie.
     twice = step.again(round_to(x, FLOAT32).astype(FLOAT64), *step.inputs[1:])[0]
-    return Bound(limit, neighbour=widen(twice))
+    return replace(bound, neighbour=widen(twice))
 
 
 def _misprinted(step: Step, outputs: Sequence[Data]) -> str | None:

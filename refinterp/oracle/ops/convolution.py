@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.model.dtypes import is_half
 from refinterp.model.limits import require_size
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
+from refinterp.oracle.allowances.elementwise import working_precision
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
-from refinterp.oracle.allowances.sums import sum_bound, sum_of_products, sum_of_terms
+from refinterp.oracle.allowances.sums import product_bound, sum_bound, sum_of_products, sum_of_terms
+from refinterp.oracle.allowances.techniques import HALF_TRANSFORMS, TRANSFORMS
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.kernels.interface import Window
 from refinterp.oracle.ops import windows
@@ -51,7 +54,41 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return k.add(y, bias.reshape(-1, *[1] * (y.ndim - 2)))
 
 
-@operator("Conv", versions=(1, 11, 22), allowance=sum_of_products(terms_per_filter))
+_TILE_REACH = 7
+"""Winograd's largest usual tile has 8 elements a side, so an output can feel an input this far beyond its window."""
+_WINOGRAD, _HALF_WINOGRAD, _FFT = 60.0, 4.0, 8.0
+"""Their noise, in units of u times `_transform_scale`. Half floats are used with small tiles only."""
+
+
+def _transform_scale(step: Step, energy: Tensor) -> Tensor:
+    """The size that each output would have if its whole window held values whose square is `energy`."""
+    weights = np.square(widen(step.inputs[1]))
+    return np.sqrt(step.again(energy, weights)[0])
+
+
+def _nearby(energy: Tensor) -> Tensor:
+    """The largest value within a tile's reach of each element."""
+    space = energy.shape[2:]
+    for axis in range(len(space)):
+        kernel = [2 * _TILE_REACH + 1 if other == axis else 1 for other in range(len(space))]
+        energy = k.pool("max", energy, windows.sliding_window(space, kernel, auto_pad="SAME_UPPER"))
+    return energy
+
+
+def _conv_bound(step: Step) -> Bounds:
+    """Winograd's transform mixes a whole tile, and an FFT the whole image, so their errors reach into black borders."""
+    bound, in_halves = product_bound(step, terms_per_filter(step)), is_half(step.dtype)
+    is_spatial = math.prod(step.inputs[1].shape[2:]) > 1 and step.result.size
+    if not is_spatial or not step.uses(HALF_TRANSFORMS if in_halves else TRANSFORMS):
+        return bound
+    energy = np.square(step.input(0))
+    whole = np.broadcast_to(energy.mean(tuple(range(2, energy.ndim)), keepdims=True), energy.shape)
+    noise = _transform_scale(step, _nearby(energy)) * (step.unit * (_HALF_WINOGRAD if in_halves else _WINOGRAD))
+    noise += _transform_scale(step, whole) * (working_precision(step).unit * _FFT)
+    return bound.plus(Bound(8 * noise, noise, 0.0))
+
+
+@operator("Conv", versions=(1, 11, 22), allowance=Rule("sum", _conv_bound, products=terms_per_filter))
 def conv(
     x: Stored,
     w: Stored,
@@ -151,14 +188,16 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry
 def _causal_conv_bound(step: Step) -> Bounds:
     z = step.again(*step.inputs, activation="none")[0]
     magnitude = step.again(*step.inputs, activation="none", absolute=True)[0]
-    bound = sum_bound(magnitude, z, terms_per_filter(step), step.dtype)
+    bound = sum_bound(magnitude, z, terms_per_filter(step), step.summing())
     if step.attributes["activation"] == "none":
         return bound
     # SiLU's slope is at most 1.1, and the sigmoid that multiplies z is good to a few u in absolute terms.
     return Bound(1.1 * bound.limit + 8 * step.unit * np.abs(z))
 
 
-@operator("CausalConvWithState", versions=(27, 29), allowance=Rule("sum", _causal_conv_bound))
+@operator(
+    "CausalConvWithState", versions=(27, 29), allowance=Rule("sum", _causal_conv_bound, products=terms_per_filter)
+)
 def causal_conv_with_state(
     x: Tensor,
     w: Stored,

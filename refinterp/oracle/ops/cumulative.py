@@ -23,7 +23,7 @@ def _running_sum(magnitude: Callable[[Step], Tensor], result: Callable[[Step], T
         limits, sizes, sums = (np.moveaxis(x, axis, 0)[::order] for x in (limit, magnitude(step), result(step)))
         for power in range(len(limits).bit_length() + 1):
             part, count = slice(2**power // 2, 2**power), min(2**power, len(limits))
-            limits[part] = sum_bound(sizes[part], sums[part], count, step.dtype).limit
+            limits[part] = sum_bound(sizes[part], sums[part], count, step.summing()).limit
         return Bound(limit)
 
     return Rule("sum", bound)

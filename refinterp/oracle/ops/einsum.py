@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def _terms(step: Step) -> int:
     return math.prod(size for label, size in sizes.items() if label not in output) + len(step.inputs) - 1
 
 
-@numeric_operator("Einsum", versions=(12, 28), allowance=sum_of_terms(_terms))
+@numeric_operator("Einsum", versions=(12, 28), allowance=replace(sum_of_terms(_terms), products=_terms))
 def einsum(*tensors: Tensor, equation: str) -> Tensor:
     operands, output, sizes = _parse(equation, tensors)
     result, *rest = (_Operand(np.broadcast_to(x, [sizes[label] for label in labels]), labels) for x, labels in operands)

@@ -9,7 +9,7 @@ import onnx
 from refinterp.model.dtypes import from_onnx
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import approximated, basic_arithmetic
+from refinterp.oracle.allowances.elementwise import approximated, by_rounded_factor
 from refinterp.oracle.allowances.rules import by_sensitivity, discrete, exact
 from refinterp.oracle.ops.activations import softplus, thresholded_relu
 from refinterp.oracle.ops.constants import constant_of_shape
@@ -23,7 +23,7 @@ operator("DynamicSlice", versions=(1,), allowance=exact)(slice_)
 operator("ThresholdedRelu", versions=(1,), allowance=discrete)(partial(thresholded_relu, alpha=1.0))
 
 
-@operator("Scale", versions=(1,), allowance=basic_arithmetic)
+@operator("Scale", versions=(1,), allowance=by_rounded_factor)
 def scale_(x: Tensor, *, scale: float = 1.0) -> Tensor:
     return k.mul(x, scale)
 

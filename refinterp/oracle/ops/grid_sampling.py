@@ -124,7 +124,7 @@ def _affine_grid_bound(step: Step) -> Bounds:
     if 1 in space and step.attributes["align_corners"]:
         return Bound(np.inf)
     magnitude = k.reduce("sum", theta, 2).reshape(len(theta), *[1] * len(space), len(space))
-    return sum_bound(2 * magnitude, step.result, len(space) + 1, step.dtype)
+    return sum_bound(2 * magnitude, step.result, len(space) + 1, step.summing())
 
 
 @operator("AffineGrid", versions=(20,), allowance=Rule("sum", _affine_grid_bound))
@@ -146,7 +146,7 @@ def _deform_conv_bound(step: Step) -> Bounds:
     )
     count = convolution.terms_per_filter(step) + 2**step.result.ndim
     slopes = sum(np.maximum(down, up) for down, up in zip(moves[::2], moves[1::2], strict=True))
-    return Bound(sum_bound(magnitude, step.result, count, step.dtype).limit + slopes, share=0.125)
+    return Bound(sum_bound(magnitude, step.result, count, step.summing()).limit + slopes)
 
 
 def _deformed_samples(image: Tensor, positions: Tensor, unit: float, probe: Probe) -> Tensor:

@@ -8,8 +8,9 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float, is_integer
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowances.elementwise import open_where
-from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
+from refinterp.oracle.allowances.elementwise import basic_arithmetic
+from refinterp.oracle.allowances.open_results import one_of, open_where
+from refinterp.oracle.allowances.rules import Bounds, Rule, Step, exact
 from refinterp.oracle.registry import F, operator
 
 
@@ -55,18 +56,22 @@ def numeric_operator(name: str, *, versions: Iterable[int], allowance: Rule) -> 
     """
 
     def register(function: F) -> F:
-        on_integers = Rule("exact", lambda step: _integer_bound(function, step))
+        on_integers = Rule(
+            "exact", lambda step: _integer_bound(function, step, wraps=allowance in (basic_arithmetic, exact))
+        )
         rule = replace(allowance, select=lambda step: on_integers if is_integer(step.output_types[0]) else allowance)
         return operator(name, versions=versions, allowance=rule)(function)
 
     return register
 
 
-def _integer_bound(function: Callable[..., Any], step: Step) -> Bounds:
+def _integer_bound(function: Callable[..., Any], step: Step, *, wraps: bool) -> Bounds:
+    """With `wraps` the operator is one step, which can only wrap around or saturate. Several steps can end anywhere."""
     real = function(*(None if x is None else x.astype(FLOAT64) for x in step.inputs), **step.attributes)
     result = step.result
-    limit = open_where(overflowed(real, result)).limit
+    ends = (np.asarray(end, result.dtype) for end in integer_range(result.dtype))
+    bound = open_where(overflowed(real, result), one_of(result, *ends) if wraps else None)
     fraction = np.isfinite(real) & (real != np.trunc(real))
     if not fraction.any():
-        return Bound(limit)
-    return Bound(limit, neighbour=np.where(fraction, to_integer(real + np.sign(real), result.dtype), result))
+        return bound
+    return replace(bound, neighbour=np.where(fraction, to_integer(real + np.sign(real), result.dtype), result))

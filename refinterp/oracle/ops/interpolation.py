@@ -113,8 +113,8 @@ def interpolation_bound(step: Step, axes: Iterable[int], count: int, *, cubic: b
         return Bound(np.where(overflows, np.inf, np.maximum(slopes, 1.0)))
     probe = Probe(absolute=True, weight_error=2 * cubic * min(1, precision(FLOAT32).unit / step.unit))
     magnitude = np.abs(step.again(np.abs(step.input(0)), *step.inputs[1:], probe=probe)[0])
-    limit = sum_bound(magnitude, np.abs(y), count, step.dtype).limit + _JUMP_MARGIN * slopes
-    return Bound(np.where(np.isnan(limit), np.inf, limit), share=0.125)
+    limit = sum_bound(magnitude, np.abs(y), count, step.summing()).limit + _JUMP_MARGIN * slopes
+    return Bound(np.where(np.isnan(limit), np.inf, limit))
 
 
 def selection_bound(step: Step, axes: Iterable[int]) -> Bound:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step, discrete, exact
 from refinterp.oracle.ops.broadcasting import aligned, require_broadcast
 from refinterp.oracle.registry import operator

@@ -9,7 +9,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.softmax import log_softmax_along, log_softmax_limit
+from refinterp.oracle.ops.softmax import log_softmax_along, log_softmax_bound
 from refinterp.oracle.registry import operator
 
 IGNORED_IN_MEAN = Reading(
@@ -49,13 +49,13 @@ def _loss_bound(step: Step, log_probabilities: Tensor, error: Tensor | None = No
         return k.reduce("sum", x, keepdims=False)
 
     def sum_error(x: Tensor) -> Tensor | float:
-        return sum_bound(total(np.abs(x)), total(x), labels.size + 1, step.dtype).limit
+        return sum_bound(total(np.abs(x)), total(x), labels.size + 1, step.summing()).limit
 
     limit = sum_error(terms) + total(np.abs(carried))
     if reduction == "mean":
         of_divisor = 2 * step.unit * total(applied) if weights is None else sum_error(applied)
         limit = (limit + of_divisor * np.abs(step.result)) / np.abs(total(applied))
-    return Bound(limit, share=0.125)
+    return Bound(limit)
 
 
 _likelihood_rule = Rule("sum", lambda step: _loss_bound(step, step.input(0)))
@@ -85,8 +85,8 @@ def negative_log_likelihood_loss(
 
 def _cross_entropy_bound(step: Step) -> Bounds:
     log_probabilities = log_softmax_along(step.input(0), 1)
-    error = log_softmax_limit(step.input(0), log_probabilities, 1, step.dtype)
-    return [_loss_bound(step, log_probabilities, error), Bound(error, share=0.125)]
+    error = log_softmax_bound(step.input(0), log_probabilities, 1, step)
+    return [_loss_bound(step, log_probabilities, np.asarray(error.limit)), error]
 
 
 @operator("SoftmaxCrossEntropyLoss", versions=(12, 13), allowance=Rule("softmax", _cross_entropy_bound))

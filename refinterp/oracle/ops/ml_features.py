@@ -12,7 +12,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, is_float, is_repres
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, discrete, exact
 from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Reading

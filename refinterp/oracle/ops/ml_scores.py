@@ -16,8 +16,8 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
-from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.open_results import open_where
+from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Edge, Rule, Step
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.context import Context, Evaluation
 from refinterp.oracle.registry import operator
@@ -39,7 +39,7 @@ class Scores:
 
     @classmethod
     def summed(cls, value: Tensor, magnitude: Tensor, count: int, dtype: np.dtype = FLOAT32) -> "Scores":
-        return cls(value, np.asarray(sum_bound(magnitude, value, count, dtype).limit), dtype)
+        return cls(value, np.asarray(sum_bound(magnitude, value, count, Arithmetic(dtype)).limit), dtype)
 
     @property
     def unit(self) -> float:
@@ -115,11 +115,14 @@ class Classification:
     def outputs(self) -> tuple[Tensor, Tensor]:
         return self.labels[self.winners], self.scores.value
 
+    def _is_contender(self, got: Tensor) -> Tensor:
+        return np.asarray(((got[:, None] == self.labels) & self.contenders).any(1))
+
     def bounds(self) -> Bounds:
-        """A bound can name one rival. Where there are more, the label is left open."""
+        """A bound can name one rival. Where there are more, the label is left open among them."""
         rivals = self.contenders & (np.arange(len(self.labels)) != self.winners[:, None])
         neighbour = self.labels[np.where(rivals.any(1), rivals.argmax(1), self.winners)]
-        return replace(open_where(rivals.sum(1) > 1), neighbour=neighbour), Bound(self.scores.error)
+        return replace(open_where(rivals.sum(1) > 1, self._is_contender), neighbour=neighbour), Bound(self.scores.error)
 
 
 def class_labels(numbers: Sequence[int], names: Sequence[str]) -> Tensor:

@@ -11,8 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, either
-from refinterp.oracle.allowances.sums import sum_bound
+from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Rule, Step, either
+from refinterp.oracle.allowances.sums import positive_sum_drift, sum_bound
+from refinterp.oracle.allowances.techniques import ONE_PASS, still_good
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops import windows
 from refinterp.oracle.ops.broadcasting import require_fit
@@ -62,34 +63,52 @@ class _Rows:
         return k.affine(z, self.scale, self.bias), mean, variance
 
 
-def _sum_error(magnitude: Tensor, result: Tensor, count: int, dtype: np.dtype) -> Tensor:
-    return np.asarray(sum_bound(magnitude, result / lanes(count), count, dtype).limit)
+def _sum_error(magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithmetic) -> Tensor:
+    return np.asarray(sum_bound(magnitude, result / lanes(count), count, arithmetic).limit)
 
 
-def _row_limits(rows: _Rows, dtype: np.dtype, *, one_pass: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """Limits for the result and the mean, and the relative one for the deviation.
+def _row_bounds(rows: _Rows, step: Step, *, one_pass: bool = False) -> tuple[Bound, Tensor, Tensor]:
+    """The result's bound, the limit of the mean, and the relative one of the deviation.
 
     They grow with mean / deviation, as the errors of two passes and of Welford's method do. The error of
-    E[x²] - E[x]² grows with its square, and is admitted only with `one_pass`.
+    E[x²] - E[x]² grows with its square. That is a technique, unless the spec itself asks for `one_pass`.
     """
-    inner, unit = rows.stash or dtype, precision(dtype).unit
+    inner, unit = step.summing(rows.stash), step.unit
     z, mean, variance = k.standardize(rows.x, rows.axes, rows.epsilon)
     deviation = np.sqrt(variance + rows.epsilon)
     of_mean = _sum_error(np.abs(mean) + np.sqrt(variance), mean, rows.count, inner)
     shift, offset = of_mean / deviation, np.abs(mean) / deviation
-    of_squares = _sum_error(_ONE, _ONE, rows.count, inner) * (1 + 3 * offset**2 if one_pass else 1)
-    relative = (of_squares + shift**2) / 2 + precision(inner).unit * (6 + 4 * offset)
-    of_z = k.affine(np.abs(z), relative + 4 * unit, shift)
-    return k.affine(of_z, np.abs(rows.scale), 2 * unit * np.abs(rows.bias)), of_mean, relative
+    of_squares, lean = positive_sum_drift(k.mul(z, z), rows.axes, inner)
+    of_rest = shift**2 / 2 + 4 * inner.unit * offset
+    of_one_pass = offset**2 * (_sum_error(_ONE, _ONE, rows.count, inner) if one_pass else _one_pass_unit(rows, inner))
+    if one_pass or (np.any(offset > 1) and step.uses(ONE_PASS)):
+        of_rest = of_rest + 1.5 * of_one_pass
+    elif offset.size:
+        lean = max(lean, float(np.fmin(1.5 * np.mean(np.nan_to_num(of_one_pass)), still_good(step.dtype))))
+    relative = np.maximum(_sum_error(_ONE, _ONE, rows.count, inner), of_squares) / 2 + 6 * inner.unit + of_rest
+    shared = of_squares / 2 + 6 * min(inner.unit, precision(FLOAT32).unit) + of_rest
+    size, scale, of_bias = np.abs(z), np.abs(rows.scale), unit * np.abs(rows.bias)
+    bound = Bound(
+        k.affine(k.affine(size, relative + 4 * unit, shift), scale, 2 * of_bias),
+        k.affine(k.affine(size, 1.5 * unit, shift / 8), scale, of_bias),
+        k.affine(k.mul(size, shared + 2 * unit), scale, of_bias / 2),
+        lean,
+    )
+    return bound.reshaped(z.shape, step.result.shape), of_mean, relative
+
+
+def _one_pass_unit(rows: _Rows, inner: Arithmetic) -> float:
+    """The relative error of E[x²] and of E[x]², before they cancel."""
+    accumulator = inner.unit if inner.accumulates_in_half else min(inner.unit, precision(FLOAT32).unit)
+    return 2 * inner.unit + 2 * math.sqrt(rows.count) * accumulator
 
 
 def _rule(arrange: Callable[..., _Rows]) -> Rule:
     """`arrange` takes the operator's inputs and attributes."""
 
     def bound(step: Step) -> Bounds:
-        of_y, of_mean, relative = _row_limits(arrange(*map(widen, step.inputs), **step.attributes), step.dtype)
-        limits = [of_y.reshape(step.result.shape), of_mean, *(relative * inverse for inverse in step.outputs[2:])]
-        return [Bound(limit, share=0.125) for limit in limits]
+        of_y, of_mean, relative = _row_bounds(arrange(*map(widen, step.inputs), **step.attributes), step)
+        return [of_y, Bound(of_mean), *(Bound(relative * inverse) for inverse in step.outputs[2:])]
 
     return Rule("normalisation", bound)
 
@@ -156,7 +175,8 @@ def _batch_inference_bound(step: Step) -> Bounds:
     scale, bias, mean, variance = _per_channel(x, parameters, step.attributes.get("spatial", 1))
     per_magnitude = 10 * step.unit * np.abs(scale) / np.sqrt(variance + step.attributes["epsilon"])
     constant = per_magnitude * np.abs(mean) + 3 * step.unit * np.abs(bias)
-    return Bound(k.affine(np.abs(x), per_magnitude, constant), share=0.125)
+    limit = k.affine(np.abs(x), per_magnitude, constant)
+    return Bound(limit, drift=k.mul(limit, 0.25))  # a channel shares the errors of its a and b
 
 
 def _batch_training_bound(step: Step) -> Bounds:
@@ -164,15 +184,14 @@ def _batch_training_bound(step: Step) -> Bounds:
     spatial, momentum = step.attributes.get("spatial", 1), step.attributes["momentum"]
     scale, bias, *_ = _per_channel(x, parameters, spatial)
     rows = _batch(x, scale, bias, step.attributes["epsilon"], spatial)
-    of_y, of_mean, relative = _row_limits(rows, step.dtype)
+    of_y, of_mean, relative = _row_bounds(rows, step)
     _, mean, variance = rows.normalize()
     saved = [of_mean, 2 * relative * (variance + rows.epsilon)]
     running = [
         abs(1 - momentum) * limit.reshape(old.shape) + 4 * step.unit * (np.abs(old) + np.abs(new).reshape(old.shape))
         for limit, old, new in zip(saved, parameters[2:], (mean, variance), strict=True)
     ]
-    limits = [of_y, *running, *(limit.reshape(parameters[2].shape) for limit in saved)]
-    return [Bound(limit, share=0.125) for limit in limits]
+    return [of_y, *map(Bound, running), *(Bound(limit.reshape(parameters[2].shape)) for limit in saved)]
 
 
 def _batch_rule(step: Step) -> Rule:
@@ -213,7 +232,7 @@ def _mean_variance_bound(step: Step) -> Bounds:
     rows = _Rows(x, axes, step.attributes.get("epsilon", 1e-9) ** 2)
     if not legacy and step.dtype != FLOAT64:
         rows = replace(rows, stash=FLOAT32)
-    return Bound(_row_limits(rows, step.dtype, one_pass=legacy)[0], share=0.125)
+    return _row_bounds(rows, step, one_pass=legacy)[0]
 
 
 @operator("MeanVarianceNormalization", versions=(9, 13, 29), allowance=Rule("normalisation", _mean_variance_bound))
@@ -224,15 +243,24 @@ def mean_variance_normalization(x: Tensor, *, ctx: Context, axes: Sequence[int],
     return k.div(k.sub(x, mean), k.add(k.sqrt(variance), epsilon))
 
 
-def _quotient_bound(step: Step, count: int, exponent: float, inner: np.dtype) -> Bound:
+def _quotient_limit(step: Step, count: int, exponent: float, inner: Arithmetic) -> Tensor:
     """For x divided by a power of a sum of `count` terms that are all positive."""
-    relative = abs(exponent) * (_sum_error(_ONE, _ONE, count, inner) + 4 * precision(inner).unit)
-    return Bound(k.mul(np.abs(step.result), relative + 4 * (precision(inner).unit + step.unit)), share=0.125)
+    relative = abs(exponent) * (_sum_error(_ONE, _ONE, count, inner) + 4 * inner.unit)
+    return k.mul(np.abs(step.result), relative + 4 * (inner.unit + step.unit))
+
+
+def _norm_bound(step: Step, axes: Sequence[int], power: int, inner: Arithmetic) -> Bound:
+    """For x divided by a root of Σ|x|^power along `axes`."""
+    x, size = step.input(0), np.abs(step.result)
+    of_sum, lean = positive_sum_drift(np.abs(x) ** power, axes, inner)
+    drift = k.mul(size, of_sum / power + 2 * step.unit + 6 * min(inner.unit, precision(FLOAT32).unit))
+    limit = _quotient_limit(step, math.prod(x.shape[axis] for axis in axes), 1 / power, inner)
+    return Bound(np.maximum(limit, drift), k.mul(size, 1.5 * step.unit), drift, lean)
 
 
 def _rms_bound(step: Step) -> Bounds:
-    count = math.prod(step.result.shape[step.attributes["axis"] :])
-    return _quotient_bound(step, count, 0.5, float_type(step.attributes["stash_type"]))
+    axes = _trailing_axes(step.result, step.attributes["axis"])
+    return _norm_bound(step, axes, 2, step.summing(float_type(step.attributes["stash_type"])))
 
 
 @operator("RMSNormalization", versions=(23,), allowance=Rule("normalisation", _rms_bound))
@@ -243,7 +271,7 @@ def rms_normalization(x: Tensor, scale: Tensor, **attributes: Any) -> Tensor:
 
 
 def _lp_bound(step: Step) -> Bounds:
-    return _quotient_bound(step, step.result.shape[step.attributes["axis"]], 1 / step.attributes["p"], step.dtype)
+    return _norm_bound(step, [step.attributes["axis"]], step.attributes["p"], step.summing())
 
 
 @operator("LpNormalization", versions=(1, 22), allowance=Rule("normalisation", _lp_bound))
@@ -267,7 +295,7 @@ def _lrn_bound(step: Step) -> Bounds:
     base = np.abs(_lrn_base(step.input(0), size, alpha, bias))
     carried = np.sqrt(k.accumulate("sum", base**2, 1)) / base
     of_power = abs(beta) * step.unit * (4 * carried + 2 * np.abs(np.log(base)))
-    return Bound(_quotient_bound(step, size, beta, step.dtype).limit + of_power * np.abs(step.result), share=0.125)
+    return Bound(_quotient_limit(step, size, beta, step.summing()) + of_power * np.abs(step.result))
 
 
 @operator("LRN", versions=(1, 13), allowance=Rule("normalisation", _lrn_bound))

@@ -12,7 +12,7 @@ from refinterp.model.dtypes import FLOAT32, integer_range, is_float, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where, selection
+from refinterp.oracle.allowances.open_results import among, extreme, one_of, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step, either
 from refinterp.oracle.allowances.sums import reduction_bound, sum_bound
 from refinterp.oracle.context import Context, Reading
@@ -99,10 +99,12 @@ def _spatial_axes(x: Tensor) -> range:
 
 def _average_pool_bound(step: Step) -> Bounds:
     """The average of no elements is left open."""
-    bound = sum_bound(step.again(np.abs(step.input(0)))[0], step.result, _window_size(step) + 1, step.dtype)
+    bound = sum_bound(step.again(np.abs(step.input(0)))[0], step.result, _window_size(step) + 1, step.summing())
     with_pads = bool(step.attributes.get("count_include_pad"))
     counts = _counts(_window_of(step), step.inputs[0].shape[2:], with_pads=with_pads)
-    return bound if counts.all() else replace(bound, limit=np.where(counts, bound.limit, np.inf))
+    if counts.all():
+        return bound
+    return replace(bound, limit=np.where(counts, bound.limit, np.inf), plausible=one_of(np.nan, 0.0))
 
 
 @operator("AveragePool", versions=(1, 7, 10, 11, 19, 22), allowance=Rule("sum", _average_pool_bound))
@@ -137,8 +139,14 @@ def _open_maxima(step: Step) -> Tensor:
     return np.isnan(step.result) | (_counts(_window_of(step), step.inputs[0].shape[2:]) == 0)
 
 
+def _lowest(dtype: np.dtype) -> tuple[int, ...]:
+    return () if is_float(dtype) else integer_range(dtype)[:1]
+
+
 def _maximum_bound(step: Step) -> Bounds:
-    return open_where(_open_maxima(step))
+    return open_where(
+        _open_maxima(step), among(step.inputs[0], step.output_types[0], 0, *_lowest(step.output_types[0]))
+    )
 
 
 def _objection_to_indices(step: Step, outputs: Sequence[Data]) -> str | None:
@@ -183,7 +191,7 @@ def max_pool(x: Tensor, *, ctx: Context, storage_order: int = 0, **geometry: Any
     return y, indices
 
 
-@operator("GlobalMaxPool", versions=(1, 22), allowance=selection)
+@operator("GlobalMaxPool", versions=(1, 22), allowance=extreme)
 def global_max_pool(x: Tensor) -> Tensor:
     return k.reduce("max", x, _spatial_axes(x))
 
@@ -201,8 +209,8 @@ def _lp_bound(step: Step) -> Bounds:
     """
     y, p, count = step.result, step.attributes["p"], _window_size(step)
     underflow = count * min(precision(step.dtype).smallest_normal, precision(FLOAT32).smallest_normal)
-    of_sum = sum_bound(y, y, count, step.dtype).limit / p + y * np.minimum(underflow / y**p, 1)
-    return Bound(of_sum + step.unit * y * (8 + 2 * np.abs(np.log(np.where(y > 0, y, 1)))), share=0.125)
+    of_sum = sum_bound(y, y, count, step.summing()).limit / p + y * np.minimum(underflow / y**p, 1)
+    return Bound(of_sum + step.unit * y * (8 + 2 * np.abs(np.log(np.where(y > 0, y, 1)))))
 
 
 @operator("LpPool", versions=(1, 2, 11, 18, 22), allowance=Rule("sum", _lp_bound))
@@ -222,7 +230,7 @@ def _unpool_bound(step: Step) -> Bounds:
     """The spec doesn't say which of two different values for one index is kept."""
     x, indices, *rest = step.input(0), *step.inputs[1:]
     backwards = step.again(np.flip(x), np.flip(indices), *rest)[0]
-    return open_where(backwards != step.result)
+    return open_where(backwards != step.result, among(step.inputs[0], step.dtype))
 
 
 @operator("MaxUnpool", versions=(9, 11, 22), allowance=Rule("exact", _unpool_bound))

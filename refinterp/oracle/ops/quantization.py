@@ -8,7 +8,7 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import one_of, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
 from refinterp.oracle.context import Context
 from refinterp.oracle.ops.cast import E8M0, bit_width, element_type, to_float
@@ -40,20 +40,24 @@ class Grid:
     def between(self, low: Tensor, high: Tensor, result: Tensor) -> Bound:
         """Admits whatever a value between `low` and `high` steps rounds to."""
         below, above = widen(self.nearest(low)), widen(self.nearest(high))
-        limit = open_where(self._unspecified(low)).limit
+        bound = self._open(low)
         neighbour = np.asarray(np.where(below != result, below, above))
         if is_float(self.dtype):
-            return Bound(limit, neighbour=neighbour)
+            return replace(bound, neighbour=neighbour)
+        limit = bound.limit
         down, up = result.astype(np.int32) - below.astype(np.int32), above.astype(np.int32) - result.astype(np.int32)
         if (down + up > 1).any():  # a division in a half type can be several steps off
             limit = limit + np.where(down + up > 1, np.maximum(down, up), 0)
-        return Bound(limit, neighbour=neighbour)
+        return replace(bound, limit=limit, neighbour=neighbour)
 
-    def _unspecified(self, steps: Tensor) -> Tensor:
-        """NaN in a type that has none, and infinity in the types for which Cast's tables have changed."""
-        if is_float(self.dtype) and bit_width(self.dtype) == 8:
-            return np.isinf(steps) & self.dtype.name.endswith("fnuz")
-        return np.isnan(steps)
+    def _open(self, steps: Tensor) -> Bound:
+        """NaN in a type that has none, and a saturated infinity in the types for which Cast's tables have changed."""
+        if not is_float(self.dtype):
+            return open_where(np.isnan(steps), one_of(*map(float, integer_range(self.dtype)), 0.0, self.zero))
+        if bit_width(self.dtype) < 8:
+            return open_where(np.isnan(steps))
+        has_changed = self.saturate and self.dtype.name.endswith("fnuz")
+        return open_where(np.isinf(steps) & has_changed, one_of(np.nan, np.sign(steps) * precision(self.dtype).largest))
 
 
 def real(x: Tensor | None) -> Tensor:
@@ -139,7 +143,7 @@ def _dequantize_bound(step: Step) -> Bounds:
     layout = step.attributes.get("axis", 1), step.attributes.get("block_size", 0)
     scale, zero = (spread(real(step.input(index)), step.result, *layout) for index in (1, 2))
     limit = k.affine(np.abs(step.result), 4 * step.unit, 2 * _SINGLE * np.abs(zero * scale))
-    return Bound(limit, correctly_rounded=True)
+    return Bound(limit, limit / 4, limit / 2, correctly_rounded=True)
 
 
 @operator(

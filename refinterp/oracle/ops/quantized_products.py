@@ -11,9 +11,10 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
-from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.open_results import open_where
+from refinterp.oracle.allowances.rules import Arithmetic, Bounds, Edge, Rule, Step
 from refinterp.oracle.allowances.sums import sum_bound
+from refinterp.oracle.allowances.techniques import FIXED_POINT
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.convolution import conv, terms_per_filter
 from refinterp.oracle.ops.integers import fits
@@ -70,7 +71,7 @@ def _in_32_bits(sums: Callable[..., Tensor], count: Callable[[Step], int]) -> Ru
             return ()
         return open_where(~fits(sums(*step.inputs, **step.attributes), INT32))
 
-    return Rule("exact", bound)
+    return Rule("exact", bound, products=count)
 
 
 @operator("MatMulInteger", versions=(10,), allowance=_in_32_bits(_matmul_sums, lambda step: step.inputs[0].shape[-1]))
@@ -108,7 +109,18 @@ def _requantization_bound(step: Step, product: _Product, error_of_sums: k.Operan
     dtype = step.input_types[1] or FLOAT32
     slack = np.where(product.is_exact(dtype), 0.0, grid.slack(steps, 5 * precision(dtype).unit))
     slack = slack + np.abs(product._replace(sums=np.asarray(error_of_sums)).steps())
+    if not is_float(step.output_types[0]) and step.uses(FIXED_POINT):
+        slack = slack + _fixed_point_slack(product, steps)
     return grid.between(steps - slack, steps + slack, step.result)
+
+
+def _fixed_point_slack(product: _Product, steps: Tensor) -> Tensor:
+    """An integer kernel multiplies by the scales' mantissa, of 16 bits or more, and rounds. Then it shifts, and rounds
+    again. The first rounding is worth half a unit before the shift. A multiplier above 1/2 has no shift, but may send
+    ties away from zero.
+    """
+    _, exponent = np.frexp(product._replace(sums=np.ones(())).steps())
+    return np.where(exponent < 0, np.ldexp(0.5, exponent), 0.0) + 2.0**-15 * np.abs(steps)
 
 
 def _scaled_matmul(*inputs: Tensor) -> _Product:
@@ -130,10 +142,14 @@ def _qlinear_matmul_bound(step: Step) -> Bounds:
     if not (is_float(a.dtype) or is_float(b.dtype)):
         return _requantization_bound(step, product)
     magnitude = _matmul_sums(a, b, a_zero, b_zero, absolute=True)  # products of float8 are summed in float32
-    return _requantization_bound(step, product, sum_bound(magnitude, product.sums, a.shape[-1], FLOAT32).limit)
+    of_sums = sum_bound(magnitude, product.sums, a.shape[-1], Arithmetic(FLOAT32))
+    return _requantization_bound(step, product, of_sums.limit)
 
 
-@operator("QLinearMatMul", versions=(10, 21), allowance=Rule("tie", _qlinear_matmul_bound, Edge.JUMP))
+_requantized_matmul = Rule("tie", _qlinear_matmul_bound, Edge.JUMP, products=lambda step: step.inputs[0].shape[-1])
+
+
+@operator("QLinearMatMul", versions=(10, 21), allowance=_requantized_matmul)
 def qlinear_matmul(
     a: Stored, a_scale: Tensor, a_zero: Tensor, b: Stored, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Typed
 ) -> Tensor:
@@ -152,7 +168,10 @@ def _qlinear_conv_bound(step: Step) -> Bounds:
     return _requantization_bound(step, _scaled_conv(*step.inputs, **step.attributes), error_of_sums=2.0**-10)
 
 
-@operator("QLinearConv", versions=(10,), allowance=Rule("tie", _qlinear_conv_bound, Edge.JUMP))
+_requantized_conv = Rule("tie", _qlinear_conv_bound, Edge.JUMP, products=lambda step: step.inputs[3][0].size)
+
+
+@operator("QLinearConv", versions=(10,), allowance=_requantized_conv)
 def qlinear_conv(*inputs: Any, **attributes: Any) -> Tensor:
     zero = inputs[7]
     return Grid(zero.dtype, _per_tensor(zero)).nearest(_scaled_conv(*inputs, **attributes).steps())

@@ -7,7 +7,7 @@ import numpy as np
 
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Data, Tensor, widen
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import among, open_where
 from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step, either
 from refinterp.oracle.registry import operator
 
@@ -18,7 +18,9 @@ def _has_nan(step: Step) -> Tensor:
 
 
 def _slices_with_nan_are_open(step: Step) -> Bounds:
-    return [open_where(_has_nan(step))] * len(step.outputs)
+    x, has_nan = step.inputs[0], _has_nan(step)
+    indices = open_where(has_nan, lambda got: (got >= 0) & (got < x.shape[step.attributes["axis"]]))
+    return [indices] if len(step.outputs) == 1 else [open_where(has_nan, among(x, step.output_types[0])), indices]
 
 
 _by_rank = Rule("exact", _slices_with_nan_are_open, Edge.ORDER)

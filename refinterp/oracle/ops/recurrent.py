@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM: three cells, and the loop over time that they share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.rules import by_sensitivity
+from refinterp.oracle.allowances.rules import Step, by_sensitivity
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.activations import hard_sigmoid, leaky_relu, relu, softsign
 from refinterp.oracle.ops.experimental import affine, scaled_tanh
@@ -160,7 +160,16 @@ def _run(
     return (y.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if layout else (y, *last)
 
 
-@operator("RNN", versions=(1, 7, 14, 22), allowance=by_sensitivity)
+def _products(step: Step) -> int:
+    """Each element of the state takes a row of W and of R for each of its gates."""
+    _, rows, hidden = step.inputs[2].shape
+    return int(rows // max(hidden, 1) * (step.inputs[1].shape[2] + hidden))
+
+
+_recurrence = replace(by_sensitivity, products=_products)
+
+
+@operator("RNN", versions=(1, 7, 14, 22), allowance=_recurrence)
 def rnn(
     x: Tensor,
     w: Stored,
@@ -197,7 +206,7 @@ def _gru_cell(direction: _Direction, linear_before_reset: int) -> Cell:
     return step
 
 
-@operator("GRU", versions=(1, 3, 7, 14, 22), allowance=by_sensitivity)
+@operator("GRU", versions=(1, 3, 7, 14, 22), allowance=_recurrence)
 def gru(
     x: Tensor,
     w: Stored,
@@ -237,7 +246,7 @@ def _lstm_cell(direction: _Direction, peepholes: Tensor | None, input_forget: in
     return step
 
 
-@operator("LSTM", versions=(1, 7, 14, 22), allowance=by_sensitivity)
+@operator("LSTM", versions=(1, 7, 14, 22), allowance=_recurrence)
 def lstm(
     x: Tensor,
     w: Stored,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -10,7 +11,8 @@ import numpy as np
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import polynomial_unit, selection, working_precision
+from refinterp.oracle.allowances.elementwise import polynomial_unit, working_precision
+from refinterp.oracle.allowances.open_results import extreme, one_of
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.allowances.sums import as_rows, reduction_bound, sum_bound, sum_of_terms
 from refinterp.oracle.ops.integers import like, numeric_operator
@@ -55,7 +57,7 @@ def _axes_of(step: Step) -> list[int]:
 
 def _signed_terms(step: Step, *, mean: bool) -> Bounds:
     if mean and step.inputs[0].size == 0:
-        return Bound(np.inf)  # the spec calls the mean of nothing undefined
+        return Bound(np.inf, plausible=one_of(np.nan, 0.0))  # the spec calls the mean of nothing undefined
     return reduction_bound(step.input(0), _axes_of(step), step, mean=mean)
 
 
@@ -83,8 +85,8 @@ def _product_bound(step: Step) -> Bounds:
     partials = k.accumulate("prod", np.abs(as_rows(step.input(0), _axes_of(step), size.shape)), -1)
     overflows = (partials > wide.largest).any(-1) & (size <= wide.largest)
     underflows = (partials < wide.smallest_normal).any(-1) & (size >= wide.smallest_normal)
-    bound = sum_bound(size, size, _count(step), step.dtype)
-    return Bound(np.where(overflows | underflows, np.inf, bound.limit), bound.share)
+    bound = sum_bound(size, size, _count(step), step.summing())
+    return replace(bound, limit=np.where(overflows | underflows, np.inf, bound.limit))
 
 
 @_reduction("ReduceProd", (1, 11, 13, 18), Rule("sum", _product_bound))
@@ -105,9 +107,9 @@ def reduce_sum_square(x: Tensor, axes: Axes) -> Tensor:
 def _norm_bound(step: Step) -> Bounds:
     """The sum rule, and room for squares that underflow. Where their sum overflows, infinity passes."""
     y, wide = step.result, working_precision(step)
-    bound, lost = sum_bound(y, y, _count(step), step.dtype), _count(step) * wide.smallest_normal
+    bound, lost = sum_bound(y, y, _count(step), step.summing()), _count(step) * wide.smallest_normal
     huge = y + bound.limit > math.sqrt(wide.largest)
-    return Bound(bound.limit + math.sqrt(lost), bound.share, np.where(huge, np.inf, y) if huge.any() else None)
+    return replace(bound.plus(Bound(math.sqrt(lost))), neighbour=np.where(huge, np.inf, y) if huge.any() else None)
 
 
 @_reduction("ReduceL2", (1, 11, 13, 18), Rule("sum", _norm_bound))
@@ -117,7 +119,7 @@ def reduce_l2(x: Tensor, axes: Axes) -> Tensor:
 
 def _logarithm_bound(step: Step, condition: Tensor, size: Tensor) -> Bound:
     """The sum's relative error, `condition` being Σ|terms| / |Σ terms|, and 8 ulps of numbers as large as `size`."""
-    of_sum = sum_bound(condition, np.ones(()), _count(step), step.dtype).limit
+    of_sum = sum_bound(condition, np.ones(()), _count(step), step.summing()).limit
     return Bound(of_sum + 16 * polynomial_unit(step) * size)
 
 
@@ -148,11 +150,11 @@ def _extremes(dtype: np.dtype) -> tuple[int, int]:
     return (False, True) if dtype == np.bool_ else integer_range(dtype)
 
 
-@_reduction("ReduceMax", (1, 11, 12, 13, 18, 20), selection, operator)
+@_reduction("ReduceMax", (1, 11, 12, 13, 18, 20), extreme, operator)
 def reduce_max(x: Tensor, axes: Axes) -> Tensor:
     return k.reduce("max", x, axes) if is_float(x.dtype) else x.max(axes, keepdims=True, initial=_extremes(x.dtype)[0])
 
 
-@_reduction("ReduceMin", (1, 11, 12, 13, 18, 20), selection, operator)
+@_reduction("ReduceMin", (1, 11, 12, 13, 18, 20), extreme, operator)
 def reduce_min(x: Tensor, axes: Axes) -> Tensor:
     return k.reduce("min", x, axes) if is_float(x.dtype) else x.min(axes, keepdims=True, initial=_extremes(x.dtype)[1])

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import among, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Reduction
@@ -26,16 +26,16 @@ def _scatter_bound(step: Step) -> Bounds:
         return ()
     [hits] = step.again(np.zeros(data.shape, np.int64), indices, np.ones(updates.shape, np.int64), reduction="add")
     if reduction == "none":  # the spec forbids two updates of one element, and so gives them no result
-        return open_where(hits > 1)
+        return open_where(hits > 1, lambda got: np.isin(got, widen(updates)) | (got != got))
     if reduction in ("max", "min"):  # the spec does not say how NaN ranks
-        return open_where(np.isnan(step.result) & (hits > 0))
+        return open_where(np.isnan(step.result) & (hits > 0), among(np.append(data, updates), step.dtype))
     if reduction == "mul":
         limit = 2 * step.unit * hits * np.abs(step.result)
     else:
         [magnitude] = step.again(np.abs(step.input(0)), indices, np.abs(step.input(2)))
         worst_case = (hits + 3) * step.unit * magnitude
         limit = np.minimum(
-            sum_bound(magnitude, step.result, int(hits.max(initial=0)) + 1, step.dtype).limit, worst_case
+            sum_bound(magnitude, step.result, int(hits.max(initial=0)) + 1, step.summing()).limit, worst_case
         )
     return Bound(np.where(hits > 0, limit, 0.0))
 

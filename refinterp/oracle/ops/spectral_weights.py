@@ -8,7 +8,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision, to_onn
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import open_where
+from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.ops.cast import element_type
 from refinterp.oracle.ops.fourier import unit_circle

@@ -6,7 +6,7 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.allowances.elementwise import approximated
+from refinterp.oracle.allowances.elementwise import approximated, keeping_signed_zeros
 from refinterp.oracle.allowances.rules import Rule, Step
 from refinterp.oracle.ops.integers import like, numeric_operator
 from refinterp.oracle.registry import operator
@@ -28,14 +28,15 @@ def _near_one(step: Step) -> Tensor:
 
 
 _relative = approximated()
+_growing_above_zero = approximated(lambda step: np.where(step.result > 0, _growth(step), 0.0))
 # The usual formula adds to or subtracts from a number near 1, so a result near 0 keeps that number's error.
 _through_one = approximated(lambda _: 4.0)
 
 _FUNCTIONS: list[tuple[str, tuple[int, ...], Callable[[Tensor], Tensor], Rule]] = [
     ("Exp", (1, 6, 13), k.exp, approximated(_growth)),
-    ("Expm1", (29,), k.expm1, approximated(lambda step: np.where(step.result > 0, _growth(step), 0.0))),
+    ("Expm1", (29,), k.expm1, keeping_signed_zeros(_growing_above_zero, since=29)),
     ("Log", (1, 6, 13), k.log, _through_one),
-    ("Log1p", (29,), k.log1p, _relative),
+    ("Log1p", (29,), k.log1p, keeping_signed_zeros(_relative, since=29)),
     ("Sin", (7, 22), k.sin, approximated(_reduced_argument)),
     ("Cos", (7, 22), k.cos, approximated(_reduced_argument)),
     ("Tan", (7, 22), k.tan, approximated(lambda step: _reduced_argument(step) * (1 + step.result**2))),

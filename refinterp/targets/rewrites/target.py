@@ -124,7 +124,9 @@ class RewritingSession(Session):
                 draft.graph.output.extend(computed)
                 self._session = OnnxSession(self._target, draft.finish(), self._optimize)
             results |= self._session.run(dict(zip(model.inputs, values, strict=True)))
-        return {old: results[new] for old, new in zip(self._model.outputs, model.outputs, strict=True)}
+        names = dict(zip(self._model.outputs, model.outputs, strict=True))
+        self.precomputed = [old for old, new in names.items() if new in model.weights]
+        return {old: results[new] for old, new in names.items()}
 
 
 def _shape(data: Data) -> tuple[int, ...] | None:

@@ -1,0 +1,104 @@
+"""Problems as findings, grouped by their cause, with the most harmful cause first."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from refinterp import progress
+from refinterp.diagnosis.explain import Explainer
+from refinterp.diagnosis.impact import Effect, Impacts
+from refinterp.diagnosis.problem import Problem
+from refinterp.model.graph import Node
+from refinterp.model.values import Trace
+from refinterp.oracle.attributes import decode
+from refinterp.oracle.expectation import Oracle
+from refinterp.results import FAULTS, Finding
+from refinterp.targets.interface import Target
+from refinterp.text import attribute_text
+
+Cause: TypeAlias = tuple[list[Problem], list[Finding]]
+
+_MOST_IMPACTS = 12
+_NOTABLE = 0.01
+"""A cause that moves the outputs by more than this is listed before the others."""
+_NAMED_IN_FULL = 5
+_PLUMBING = {"Constant", "Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Cast", "Slice", "Gather"}
+
+
+def group_by_cause(problems: Sequence[Problem], target: Target | None, *, explain: bool) -> list[Cause]:
+    """Findings share a cause when they are of one kind and operator, and the same thing can be said of them."""
+    explainer, groups = Explainer(target), dict[tuple[str, ...], Cause]()
+    for done, problem in enumerate(problems):
+        progress.working("explaining", done, len(problems))
+        finding = replace(finding_of(problem), explanation=explainer.explain(problem) if explain else "")
+        gist = finding.explanation or ("" if finding.mismatch else _without_particulars(finding.message))
+        members, findings = groups.setdefault((finding.kind, finding.operator, gist), ([], []))
+        members.append(problem)
+        findings.append(finding)
+    return list(groups.values())
+
+
+def by_harm(
+    causes: Sequence[Cause], oracle: Oracle, fixed: Trace, *, measure: bool
+) -> Iterator[tuple[int, str, Cause]]:
+    """Each cause with its rank and its impact. Those that move the outputs by little stay in the graph's order.
+
+    `fixed` holds the feeds and the random draws.
+    """
+    effects = _effects(causes, oracle, fixed) if measure else {}
+
+    def harm(number: int) -> float:
+        first = causes[number][0][0]
+        if number in effects:
+            return effects[number].size
+        return -1.0 if first.kind not in FAULTS else math.inf if first.judgement is None else _NOTABLE
+
+    ranked = sorted(range(len(causes)), key=harm, reverse=True)
+    for number in sorted(range(len(causes)), key=lambda n: max(harm(n), _NOTABLE), reverse=True):
+        yield ranked.index(number), effects[number].text if number in effects else "", causes[number]
+
+
+def _effects(causes: Sequence[Cause], oracle: Oracle, fixed: Trace) -> dict[int, Effect]:
+    """By the number of the cause. Each costs a run of the oracle, so only those with the largest errors get one."""
+    measurable, errors = dict[int, list[Problem]](), dict[int, float]()
+    for number, (problems, _) in enumerate(causes):
+        for problem in problems:
+            if problem.kind in FAULTS and problem.judgement is not None and problem.oracle.model is oracle.model:
+                measurable.setdefault(number, []).append(problem)
+                errors[number] = max(errors.get(number, 0.0), problem.judgement.worst.relative_error)
+    if not errors:
+        return {}
+    impacts, largest = Impacts(oracle, fixed), sorted(errors, key=errors.__getitem__, reverse=True)
+    return {number: effect for number in largest[:_MOST_IMPACTS] if (effect := impacts.of(measurable[number]))}
+
+
+def _without_particulars(message: str) -> str:
+    return " ".join(re.sub(r"'[^']*'|\"[^\"]*\"|\[.*?\]|\S*[\d/]\S*", "", message).split())[:80]
+
+
+def finding_of(problem: Problem) -> Finding:
+    worst = problem.judgement.worst if problem.judgement else None
+    mismatch = worst.mismatch if worst else None
+    message = problem.message or (worst.malformed if worst else "")
+    for node in problem.nodes[:1]:  # the oracle's errors name the node, which a finding does already
+        message = message.removeprefix(f"{node.op_type} node {node.name!r}: ")
+    if not message:
+        message = "right node by node, but wrong as shipped" if problem.as_shipped else "outside the allowance"
+    elif problem.kind == "optimizer" and worst:
+        message = f"as shipped, {message}"
+    main = [node for node in problem.nodes if node.op_type not in _PLUMBING] or problem.nodes
+    shows_at = ""
+    if problem.judgement and len(problem.names) > (1 if problem.kind == "wrong" else _NAMED_IN_FULL):
+        shows_at = problem.path + problem.judgement.node.name
+        main = [problem.judgement.node] if len(main) > _NAMED_IN_FULL else main
+    operators = list(dict.fromkeys(node.op_type for node in main))
+    operator = "+".join(operators[:4]) + "+..." * (len(operators) > 4)
+    attributes = describe_attributes(main[0]) if len(main) == 1 else ""
+    return Finding(problem.kind, problem.names, message, operator, attributes, mismatch, shows_at=shows_at)
+
+
+def describe_attributes(node: Node) -> str:
+    simple = [a for a in node.proto.attribute if not a.HasField("g") and not a.HasField("t")]
+    return " ".join(f"{attribute.name}={attribute_text(decode(attribute))}" for attribute in simple[:12])

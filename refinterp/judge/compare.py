@@ -1,0 +1,147 @@
+"""One traced tensor against its expectation, by both tests, and how sharp they were."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from refinterp.judge.elements import excess_of, is_vacuous, meaningful
+from refinterp.judge.judgement import Comparison
+from refinterp.judge.locate import mismatch_of, mismatch_of_whole
+from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
+from refinterp.model.dtypes import is_float, precision, type_name
+from refinterp.model.values import Data, Tensor, distance, leaves, outline, relative_error, tensors_in, typed, widen
+from refinterp.oracle.expectation import Expectation, Twin
+from refinterp.results import Test, bluntest
+
+BLUNT = 0.1
+"""A tensor that could be this far off and pass is not judged."""
+_WAIVABLE = 4
+"""In units of u. A waiver can forgive a factor this much further off, which the rounding of a scalar input gives."""
+_SURELY_TYPICAL = 0.8
+"""If no element's error is above this part of its typical one, no row or channel can fail."""
+_CHUNK = 1 << 15  # elements; the temporaries of one chunk stay in the processor's cache
+
+
+def compare(name: str, got: Data, expected: Expectation, margin: float = MARGIN) -> Comparison:
+    if malformed := malformation(got, expected):
+        return Comparison(name, math.inf, error=math.inf, relative_error=math.inf, malformed=malformed)
+    with np.errstate(all="ignore"):
+        triples = list(zip(leaves(got), leaves(expected.value.data), expected.limits, strict=True))
+        found = [_compare_tensor(name, *triple, expected, margin) for triple in triples]
+        worst = max(found, key=lambda comparison: comparison.excess, default=Comparison(name))
+        sharpness = bluntest(comparison.sharpness for comparison in found)
+        is_blunt = bool(found) and all(comparison.vacuous for comparison in found)
+        vacuous = is_blunt or is_vacuous([(value, limit) for _, value, limit in triples], expected.value.dtype)
+    error, unconstrained = max((c.error for c in found), default=0.0), sum(c.open for c in found)
+    return replace(worst, error=error, sharpness=sharpness, open=unconstrained, vacuous=worst.passed and vacuous)
+
+
+def malformation(got: Data, expected: Expectation) -> str:
+    if outline(got) != outline(expected.value.data):
+        return f"got {outline(got)}, expected {outline(expected.value.data)}"
+    for tensor in tensors_in(got):
+        if typed(tensor).dtype != expected.value.dtype:
+            return f"got type {type_name(tensor.dtype)}, expected {type_name(expected.value.dtype)}"
+    return ""
+
+
+def _compare_tensor(
+    name: str, got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, margin: float
+) -> Comparison:
+    dtype = expected.value.dtype
+    dtype = dtype if is_float(dtype) or not is_float(value.dtype) else got.dtype  # the values of a map
+    is_exact = np.ndim(limit) == 0 and limit == 0
+    is_real = is_float(dtype) and dtype.itemsize > 1
+    if is_exact and expected.signed_zeros is None and np.array_equal(got, value):
+        return Comparison(name, sharpness=_WAIVABLE * precision(dtype).unit if is_real and value.size else None)
+    twin = expected.twin or Twin(0.0, limit)
+    comparison = _when_plainly_right(name, got, value, limit, twin, dtype, margin) if is_real else None
+    if comparison is not None and expected.signed_zeros is None:
+        slope = slope_of(got, value, limit, twin, dtype)
+        return _with_slope(comparison, slope, got, value, limit, twin, dtype)
+
+    excess = excess_of(got, value, limit, expected, dtype)
+    limits = np.broadcast_to(meaningful(limit, value, dtype), value.shape)
+    comparison = Comparison(name, float(excess.max(initial=0)), open=int(np.isinf(limits).sum()))
+    if not comparison.passed:
+        mismatch = mismatch_of(name, got, value, limits, excess)
+        comparison = replace(comparison, mismatch=mismatch, error=math.inf, relative_error=math.inf)
+    if not is_float(dtype):
+        return comparison
+    got, value = widen(got), widen(value)
+    gaps = np.where(excess > 0, distance(got, value), 0)
+    size = np.abs(value).max(initial=0, where=np.isfinite(value))
+    # What passes for another reason than being near, such as a neighbour or a flushed zero, has no error.
+    errors = got - value
+    errors = np.where(~np.isfinite(errors) | np.isinf(limits) | (excess == 0) & (np.abs(errors) > limits), 0.0, errors)
+    relative = relative_error(value + errors, value) if np.isfinite(gaps).all() else math.inf
+    comparison = replace(comparison, error=_in_units(gaps.max(initial=0), size, dtype), relative_error=relative)
+    if not is_real or not value.size:
+        return comparison
+    if expected.twin is not None:
+        spread = spread_of(np.nan_to_num(errors / typical_error(value, twin, dtype, margin)), value)
+        comparison = _with_spread(comparison, spread, got, value, limits)
+    return _with_slope(comparison, slope_of(value + errors, value, limits, twin, dtype), got, value, limit, twin, dtype)
+
+
+def _when_plainly_right(
+    name: str, got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtype: np.dtype, margin: float
+) -> Comparison | None:
+    """The usual case, quickly: everything is finite, within its limit, and no further off than is typical."""
+    flat = [np.broadcast_to(x, value.shape).reshape(-1) for x in (got, value, limit, twin.noise, twin.drift)]
+    excess = gap = size = squares = energy = 0.0
+    for start in range(0, value.size, _CHUNK):
+        gots, values, limits, noise, drift = (widen(x[start : start + _CHUNK]) for x in flat)
+        gaps = np.abs(gots - values)
+        gap, size = max(gap, gaps.max()), max(size, values.max(), -values.min())
+        squares, energy = squares + np.square(gaps).sum(), energy + np.square(values).sum()
+        if not (gaps <= _SURELY_TYPICAL * (margin * noise + drift)).all() or not limits.max() < math.inf:
+            return None
+        gaps /= limits + 5e-324
+        if not (worst := gaps.max()) <= 1:
+            return None
+        excess = max(excess, worst)
+    relative = math.sqrt(squares / energy) if 0 < energy < math.inf else 0.0
+    return Comparison(name, float(excess), error=_in_units(gap, size, dtype), relative_error=relative)
+
+
+def _in_units(gap: float, size: float, dtype: np.dtype) -> float:
+    return float(gap / max(size, precision(dtype).smallest_normal) / precision(dtype).unit)
+
+
+def _with_spread(comparison: Comparison, spread: Spread, got: Tensor, value: Tensor, limits: Tensor) -> Comparison:
+    comparison = replace(comparison, by_twin=spread.excess)
+    if comparison.mismatch is not None or spread.excess <= 1:
+        return comparison
+    test: Test = "mean" if spread.is_offset else "rms"
+    mismatch = mismatch_of_whole(comparison.tensor, got, value, limits, spread.where, test, spread.excess)
+    return replace(comparison, mismatch=mismatch)
+
+
+def _with_slope(
+    comparison: Comparison,
+    slope: Slope | None,
+    got: Tensor,
+    value: Tensor,
+    limit: Tensor | float,
+    twin: Twin,
+    dtype: np.dtype,
+) -> Comparison:
+    if slope is None:
+        return comparison
+    plain, utmost = max(slope.honest, slope.visible), max(slope.honest + twin.lean, slope.visible)
+    sharpness = utmost + abs(slope.found)
+    comparison = replace(
+        comparison,
+        by_slope=abs(slope.found) / plain if plain else 0.0,
+        is_scaled=abs(slope.found) > utmost,
+        sharpness=sharpness + _WAIVABLE * precision(dtype).unit,
+        vacuous=sharpness > BLUNT,
+        scatter=slope.scatter,
+    )
+    if comparison.mismatch is not None or comparison.passed:
+        return comparison
+    limits, everything = np.broadcast_to(limit, value.shape), (slice(None),) * value.ndim
+    mismatch = mismatch_of_whole(comparison.tensor, got, value, limits, everything, "slope", comparison.by_slope)
+    return replace(comparison, mismatch=mismatch)

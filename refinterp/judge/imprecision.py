@@ -1,0 +1,136 @@
+"""Tells a result that is less precise from one that is wrong."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from refinterp.judge import waivers
+from refinterp.judge.compare import compare
+from refinterp.judge.judgement import Comparison, Judgement
+from refinterp.judge.search import Search
+from refinterp.judge.segments import outcome_of, segment_of, verdict_on
+from refinterp.judge.twin import MARGIN
+from refinterp.judge.waivers import Premise
+from refinterp.model.dtypes import is_float, is_half
+from refinterp.model.values import FEW, Data, Tensor, distinct_positions, tensors_in, widen
+from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
+from refinterp.oracle.expectation import Expectation, Oracle, Outcome
+
+_MARGIN = 0.8
+"""Over a technique's noise, which is twice its RMS error. A term dropped from 4,096 costs 1.7 times what a float16
+accumulator does, so there is no room for more."""
+_SHORT = 8
+"""Nodes. Only a segment this short can be searched for every faulty reading."""
+_SMALL = 1e-4
+"""Of the tensor's RMS, for the largest error. TF32 and Gelu's tanh form are 5 to 20 times further off."""
+_MOST_ALLOWANCES = 32
+"""An element that should be tiny or exact has a tiny allowance. A masked probability of 1e-5 is small, but wrong."""
+_WORST_ORDER = 12
+"""Adding all positive terms before the negative ones has √K/8 times the twin's noise."""
+
+
+def as_imprecise(oracle: Oracle, premise: Premise, wrong: Judgement) -> Judgement | None:
+    """A named technique accounts for the error. Or the error is small, and no faulty reading fits it."""
+    failed = [comparison for comparison in wrong.comparisons if not comparison.passed]
+    nodes = segment_of(oracle, wrong.node, premise.trace)
+    judgement = _by_techniques(oracle, premise, wrong, failed)
+    if judgement is not None and not _in_halves(judgement):
+        return judgement
+    if judgement is None and len(nodes) <= _SHORT and all(_is_small(c, premise.trace[c.tensor]) for c in failed):
+        judgement = replace(wrong, status="imprecise")
+    if judgement is None or len(nodes) > _SHORT:
+        return judgement
+    # Such an error fits under a bound, which is less than a faulty reading does that predicts it.
+    return None if any(Search(oracle, premise.trace, wrong).misreadings()) else judgement
+
+
+def _in_halves(judgement: Judgement) -> bool:
+    return any(technique.in_halves for offered in judgement.techniques.values() for technique in offered)
+
+
+def _by_techniques(oracle: Oracle, premise: Premise, wrong: Judgement, failed: list[Comparison]) -> Judgement | None:
+    types = [x.dtype for x in tensors_in([*premise.trace.values(), *oracle.model.weights.values()])]
+    has_halves = any(map(is_half, types)) or bool(oracle.lowerings)
+    floats = [c for c in failed if any(is_float(x.dtype) for x in tensors_in(premise.trace[c.tensor]))]
+    if not has_halves and any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
+        return None
+    if any(comparison.relative_error > STILL_GOOD_IN_HALVES for comparison in floats):
+        return None
+    # A target that accumulates in halves may also keep more precision than it exposes.
+    premise = (waivers.wider(oracle, premise, wrong) if has_halves else None) or premise
+    lenient = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation.afresh(techniques=True))
+    judgement = replace(
+        verdict_on(oracle, lenient, premise.trace, wrong.tensors, _MARGIN), techniques=lenient.techniques
+    )
+    if not lenient.techniques or judgement.status == "wrong":
+        return None
+    if _in_halves(judgement):
+        plain = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation)
+        judgement = verdict_on(oracle, _as_evident(plain, lenient, premise), premise.trace, wrong.tensors, _MARGIN)
+    elif any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
+        return None
+    if judgement.status != "right":
+        return None if judgement.status == "wrong" else judgement
+    return replace(judgement, status="imprecise", techniques=dict(lenient.techniques))
+
+
+def _as_evident(plain: Outcome, lenient: Outcome, premise: Premise) -> Outcome:
+    """The allowances of the half-float techniques, cut down to the part of them that the result shows throughout.
+
+    Such a technique leaves an error in every element. A result that is precise but for a factor, a channel or a tile
+    was not made by one.
+    """
+    expected = {
+        name: _between(plain.expected[name], wide, _evidence(premise.trace[name], plain.expected[name], wide))
+        for name, wide in lenient.expected.items()
+        if name in premise.trace
+    }
+    return replace(lenient, expected=expected)
+
+
+def _evidence(got: Data, plain: Expectation, lenient: Expectation) -> float:
+    """How much of the technique's further noise the result has, from 0 to 1, with a factor of 5 to spare."""
+    if plain.twin is None or lenient.twin is None:
+        return 0.0
+    at = distinct_positions(plain.value.data)
+    if len(at) < FEW:
+        return 1.0
+    noises = (np.broadcast_to(twin.noise, got.shape).flat[at] for twin in (plain.twin, lenient.twin))
+    with np.errstate(all="ignore"):
+        own = float(np.median(np.nan_to_num(np.divide(*noises), nan=1.0))) / 2
+    return min(5 * math.sqrt(max(compare("", got, lenient).scatter ** 2 - own**2, 0)), 1.0)
+
+
+def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectation:
+    if plain.twin is None or lenient.twin is None:
+        return plain
+
+    def mixed(low: Tensor | float, high: Tensor | float) -> Tensor:
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(high - low), low + part * (high - low), low)
+
+    near, far, value = plain.twin, lenient.twin, widen(plain.value.data)
+    # A lean stands for a few sums that a whole result shares, which leave no scatter to show for themselves.
+    leaning = near.lean * np.abs(value)
+    twin = replace(
+        near,
+        noise=np.fmax(mixed(near.noise, far.noise), near.noise * (MARGIN / _MARGIN)),
+        drift=mixed(near.drift, far.drift) + leaning,
+        samples=[mixed(*pair) for pair in zip(near.samples, far.samples, strict=False)],
+    )
+    return replace(plain, limits=[mixed(plain.limits[0], lenient.limits[0]) + leaning], twin=twin)
+
+
+def _is_small(comparison: Comparison, got: Data) -> bool:
+    """An unbiased error near the allowance. A factor or a shifted channel is a bug, however small."""
+    mismatch = comparison.mismatch
+    if mismatch is None or comparison.by_slope > 1 or not isinstance(got, np.ndarray) or got.itemsize < 4:
+        return False
+    if not is_float(got.dtype) or not comparison.by_element <= _MOST_ALLOWANCES:
+        return False
+    if comparison.by_element <= 1 and comparison.by_twin <= _WORST_ORDER / MARGIN:
+        return True
+    finite = widen(got)[np.isfinite(got)]
+    largest_error = comparison.error * np.finfo(got.dtype).eps / 2 * np.abs(finite).max(initial=0)
+    return bool(largest_error <= _SMALL * np.sqrt(np.mean(np.square(finite))))

@@ -1,0 +1,132 @@
+"""The second test: a tensor as a whole errs no more than its twin.
+
+Rounding is nearly unbiased over many elements, and bugs are not. Every element is weighed by its own typical error.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from refinterp.model.dtypes import precision, round_to
+from refinterp.model.values import FEW, Tensor, distinct_positions, widen
+from refinterp.oracle.allowances.sampling import MULTIPLE
+from refinterp.oracle.expectation import Twin
+
+MARGIN = 2.0
+"""The RMS error may be this many times the twin's noise, which is itself twice that of the worst plain algorithm."""
+_TAIL = 25.0
+"""Chance exceeds a group's threshold with a probability below e to the minus this."""
+_MOST_INDEPENDENT = 1024
+"""More elements than this are not trusted to be independent, since they share weights, rows and constants."""
+_MOST_SUSPECTS = 8
+
+
+@dataclass(frozen=True)
+class Slope:
+    """The factor by which a result is off, as a whole: 0.01 is 1% too large."""
+
+    found: float
+    honest: float
+    """How large the twin's can be."""
+    visible: float
+    """How large it must be to stand out from the rest of the result's errors."""
+    scatter: float
+    """The robust RMS of the errors that the factor leaves, over the twin's noise."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The group of elements whose errors are furthest beyond the twin's."""
+
+    excess: float = 0.0
+    where: tuple[slice | int, ...] = ()
+    is_offset: bool = False
+    """Their mean is too large. Otherwise their RMS is."""
+
+
+def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtype: np.dtype) -> Slope | None:
+    """By weighted least squares over a sample of distinct elements. None if there is no element but zero."""
+    at = distinct_positions(value)
+
+    def some(x: Tensor | float) -> Tensor:
+        return np.asarray(np.broadcast_to(x, value.shape).flat[at], np.float64)
+
+    at = at[np.isfinite(some(limit)) & (np.abs(some(value)) <= precision(dtype).largest)]
+    if not len(at):
+        return None
+    x, limits, noise, drift = some(value), some(limit), np.nan_to_num(some(twin.noise)), np.nan_to_num(some(twin.drift))
+    grain = least_error(x, dtype)
+    scale = MARGIN * noise + drift + grain
+    v = x / scale
+    energy = float(np.sum(v * v))
+    if not energy > 0:
+        return Slope(0.0, math.inf, math.inf, 0.0)
+
+    def slope(deviations: Tensor) -> float:
+        return float(np.sum(deviations / scale * v)) / energy
+
+    errors = some(got) - x
+    found = slope(errors)
+    chance = math.sqrt(np.sum((np.maximum(noise, grain) / scale * v) ** 2) * max(1, len(at) / _MOST_INDEPENDENT))
+    # Data on a coarse grid, such as x + 0.1 within one binade, all rounds the same way.
+    honest = slope(np.copysign(drift, x)) + 4 * chance / energy + abs(slope(widen(round_to(x, dtype)) - x))
+    if twin.samples:
+        slopes = [slope(np.nan_to_num(some(sample) - x)) for sample in twin.samples]
+        honest = max(honest, MULTIPLE * math.sqrt(np.mean(np.square(slopes))))
+    honest = min(honest, slope(np.copysign(limits + grain, x)))
+    rest = errors - found * x
+    standing_out = 0.0 if len(at) < FEW else max(0.37, 6 / math.sqrt(len(at) - 1))  # at 0.37 it is 12% of the squares
+    scatter = float(np.median(np.abs(rest) / np.maximum(noise, grain))) / 0.6745
+    return Slope(found, honest, standing_out * math.sqrt(np.sum((rest / scale) ** 2) / energy), scatter)
+
+
+def least_error(value: Tensor, dtype: np.dtype) -> Tensor:
+    """What storing the result can cost. Any step may have underflowed, but float16 is worked in a wider type."""
+    limits = precision(dtype)
+    underflow = limits.smallest_normal if limits.smallest_normal < 1e-30 else limits.smallest
+    return np.asarray(np.abs(value) * (limits.unit / 2) + underflow)
+
+
+def typical_error(value: Tensor, twin: Twin, dtype: np.dtype, margin: float = MARGIN) -> Tensor:
+    return np.asarray(margin * twin.noise + twin.drift + least_error(value, dtype))
+
+
+def spread_of(ratios: Tensor, value: Tensor) -> Spread:
+    """`ratios` are the errors over the typical ones. Tests the RMS and the mean of rows, columns and channels."""
+    worst = Spread()
+    for where in _suspects(ratios):
+        group, values = ratios[where], value[where]
+        count = len(np.unique(values[group != 0])) or 1  # equal elements round alike
+        rms, mean = math.sqrt(np.mean(group * group)), abs(float(np.mean(group)))
+        candidates = Spread(rms / _most_rms(count), where), Spread(mean / _most_mean(count), where, is_offset=True)
+        worst = max(worst, *candidates, key=lambda spread: spread.excess)
+    return worst
+
+
+def _most_rms(count: int) -> float:
+    """Laurent and Massart's bound on the tail of chi-squared."""
+    return math.sqrt(1 + 2 * math.sqrt(_TAIL / count) + 2 * _TAIL / count)
+
+
+def _most_mean(count: int) -> float:
+    """A channel shares the rounding of its weights and constants, so its mean need not fall towards zero."""
+    return 0.8 + math.sqrt(2 * _TAIL / count)
+
+
+def _suspects(ratios: Tensor) -> Iterator[tuple[slice | int, ...]]:
+    """The whole tensor, and the groups that would fail if all their elements were distinct, the worst first."""
+    everything = range(ratios.ndim)
+    yield (slice(None),) * ratios.ndim
+    if ratios.ndim < 2:
+        return
+    squares = ratios * ratios
+    for axes in dict.fromkeys([(ratios.ndim - 1,), tuple(everything[:-1]), (0, *everything[2:])]):
+        count = math.prod(ratios.shape[axis] for axis in axes)
+        by_rms = np.sqrt(squares.mean(axes, keepdims=True)) / _most_rms(count)
+        excess = np.maximum(by_rms, np.abs(ratios.mean(axes, keepdims=True)) / _most_mean(count))
+        failing = np.flatnonzero(excess > 1)
+        for position in failing[np.argsort(-excess.flat[failing])][:_MOST_SUSPECTS]:
+            index = np.unravel_index(position, excess.shape)
+            yield tuple(slice(None) if axis in axes else int(index[axis]) for axis in everything)

@@ -1,0 +1,146 @@
+"""Every mismatch that is forgiven, with what must be shown for it."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refinterp.judge.judgement import Judgement, Waiver
+from refinterp.judge.segments import sample, screen, segment_of
+from refinterp.judge.slice_bounds import bounds_slices
+from refinterp.model.dtypes import is_float, is_half, precision
+from refinterp.model.extract import ancestors, boundary
+from refinterp.model.graph import Node
+from refinterp.model.values import Data, Tensor, Trace, leaves, map_tensors, widen
+from refinterp.oracle.context import Evaluation
+from refinterp.oracle.expectation import Oracle
+
+
+@dataclass(frozen=True)
+class Premise:
+    """What a segment is judged on: the tensors, and how the oracle treats them."""
+
+    trace: Trace
+    evaluation: Evaluation
+    waivers: tuple[Waiver, ...] = ()
+
+    def granted(self, judgement: Judgement) -> Judgement:
+        return replace(judgement, readings=self.evaluation.readings, waivers=self.waivers)
+
+
+def other_values(oracle: Oracle, premise: Premise, wrong: Judgement) -> Iterator[Premise]:
+    """Premises under which the right result is another one. The target must then give that one, by both tests."""
+    trace, nodes = premise.trace, segment_of(oracle, wrong.node, premise.trace)
+    inputs = {name: trace[name] if name in trace else oracle.model.weights[name] for name in boundary(nodes)}
+    if flushed := {name: map_tensors(_flush, data) for name, data in inputs.items() if _has_subnormals(data)}:
+        yield Premise(ChainMap(flushed, dict(trace)), premise.evaluation, (Waiver.FLUSHED,))
+    if len(nodes) > 1 or oracle.lowerings:
+        yield Premise(trace, premise.evaluation.afresh(confined=True), (Waiver.OUT_OF_RANGE,))
+
+
+def wider(oracle: Oracle, premise: Premise, wrong: Judgement) -> Premise | None:
+    """The premise that the target consumed its own unrounded tensors, and exposed rounded copies of them.
+
+    Runtimes keep float32 between half-float nodes, and a fused multiply-add works an input out again. Each input then
+    stands for any value that rounds to it, and no more. One that overflowed on its way out says nothing of its value,
+    so the segment starts before it.
+    """
+    producers, trace = oracle.model.producers, dict(premise.trace)
+    while lost := [
+        name
+        for name in boundary(ancestors(oracle.model, wrong.tensors, trace))
+        if name in producers and _has_overflowed(trace[name]) and _can_compute(oracle, producers[name], trace)
+    ]:
+        trace = _without(trace, lost)
+    inputs = [trace[name] for name in boundary(ancestors(oracle.model, wrong.tensors, trace)) if name in producers]
+    if len(trace) == len(premise.trace) and not any(is_float(x.dtype) for data in inputs for x in leaves(data)):
+        return None
+    return Premise(trace, premise.evaluation.afresh(blur=True), (*premise.waivers, Waiver.WIDER))
+
+
+def only_saturates_slice_bounds(oracle: Oracle, trace: Trace, wrong: Judgement) -> bool:
+    """Exporters write "to the end" as the largest int64. A target that holds the largest int32 slices the same."""
+    node, got = wrong.node, trace.get(wrong.node.writes[0])
+    if len(node.writes) > 1 or not isinstance(got, np.ndarray) or got.dtype != np.int64:
+        return False
+    if not bounds_slices(oracle.model, node.writes[0]):
+        return False
+    [outcome] = oracle.expect(segment_of(oracle, node, trace), trace, node.writes, allowances=False)
+    return np.array_equal(got, np.clip(outcome.expected[node.writes[0]].value.data, -(2**31), 2**31 - 1))
+
+
+def with_slice_bounds(wrong: Judgement) -> Judgement:
+    return Judgement(wrong.node, "right", waivers=(Waiver.SLICE_BOUNDS,))
+
+
+def from_neighbours(
+    oracle: Oracle, trace: Trace, wrong: Judgement, alone: Callable[[], Judgement | None]
+) -> Judgement | None:
+    """For a node of a trace with every tensor exposed, which some targets fuse all the same.
+
+    `alone` gives the judgement of the node run by itself, which must pass. That is never enough: a node that is wrong
+    in the graph and right alone is a fault of the graph, unless the trace shows what else the target consumed.
+    """
+    if _is_right_from_further_back(oracle, trace, wrong):
+        waiver = Waiver.FUSED
+    elif _readers_did_without_it(oracle, trace, wrong.node):
+        waiver = Waiver.EXPOSED_WRONGLY
+    else:
+        return None
+    judgement = alone()
+    return replace(judgement, waivers=(waiver,)) if judgement and judgement.status != "wrong" else None
+
+
+def when_right_uncut(wrong: Judgement) -> Judgement:
+    """For optimised nodes that are wrong with our cuts between them, and that have been judged right without."""
+    return Judgement(wrong.node, "right", waivers=(Waiver.WRONG_ONLY_WHEN_CUT,))
+
+
+def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) -> bool:
+    """Whether the node is right as the end of a segment that starts up to two nodes earlier."""
+    producers, hidden, frontier = oracle.model.producers, set[str](), [wrong.node]
+    for _ in range(2):
+        earlier = {producers[name] for later in frontier for name in later.reads if name in producers}
+        frontier = [node for node in earlier if _can_compute(oracle, node, trace)]
+        hidden.update(name for node in frontier for name in node.writes)
+    return bool(hidden) and _are_right(oracle, _without(trace, hidden), wrong.tensors)
+
+
+def _readers_did_without_it(oracle: Oracle, trace: Trace, node: Node) -> bool:
+    """Whether its readers are wrong on the exposed tensor, and right on the one that the node should have given."""
+    model = oracle.model
+    readers = {reader for name in node.writes for reader in model.consumers.get(name, ())}
+    results = [name for reader in readers for name in reader.writes if name in trace]
+    if not set(model.outputs).isdisjoint(node.writes) or {model.producers[name] for name in results} != readers:
+        return False
+    is_contradicted = any(judgement.status == "wrong" for judgement in screen(oracle, trace, results))
+    return is_contradicted and _are_right(oracle, _without(trace, node.writes), results)
+
+
+def _are_right(oracle: Oracle, trace: Trace, outputs: Sequence[str]) -> bool:
+    return all(judgement.status == "right" for judgement in sample(oracle, trace, outputs))
+
+
+def _can_compute(oracle: Oracle, node: Node, trace: Trace) -> bool:
+    return all(name in trace or name in oracle.model.weights for name in node.reads)
+
+
+def _without(trace: Trace, hidden: Sequence[str] | set[str]) -> dict[str, Data]:
+    return {name: data for name, data in trace.items() if name not in hidden}
+
+
+def _has_overflowed(data: Data) -> bool:
+    return any(is_half(x.dtype) and np.isinf(widen(x)).any() for x in leaves(data))
+
+
+def _is_subnormal(x: Tensor) -> Tensor:
+    return (x != 0) & (np.abs(x) < precision(x.dtype).smallest_normal)
+
+
+def _has_subnormals(data: Data) -> bool:
+    return any(x.dtype in (np.float32, np.float64) and _is_subnormal(x).any() for x in leaves(data))
+
+
+def _flush(x: Tensor) -> Tensor:
+    return np.where(_is_subnormal(x), x * 0, x)
