@@ -4,12 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from refinterp.errors import BadInput
-from refinterp.oracle.allowances.lowering import Format, Lowering
 
-COMPUTES_IN: tuple[Format, ...] = ("tf32", "float16", "bfloat16")
+COMPUTES_IN: tuple[Literal["tf32", "float16", "bfloat16"], ...] = ("tf32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -35,10 +34,6 @@ class Settings:
     """Load native models that run code, such as a Keras Lambda layer."""
     computes_in: str | None = None
     """A lower precision than the model declares, in which the target is meant to work."""
-
-    @property
-    def lowerings(self) -> list[Lowering]:
-        return [Lowering(name, f"--computes-in {name}") for name in COMPUTES_IN if name == self.computes_in]
 
     def __post_init__(self) -> None:
         if self.computes_in not in (None, *COMPUTES_IN):

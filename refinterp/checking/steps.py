@@ -10,8 +10,8 @@ from refinterp.checking.shipped import Shipped
 from refinterp.diagnosis.problem import Problem, changed_on_the_way
 from refinterp.judge.judgement import Judgement
 from refinterp.model.graph import Node, subgraphs
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Trace
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import bluntest
 from refinterp.targets.interface import Target

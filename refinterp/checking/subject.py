@@ -2,17 +2,19 @@
 
 from functools import cached_property
 
-from refinterp.checking.settings import Settings
+from refinterp.checking.settings import COMPUTES_IN, Settings
 from refinterp.diagnosis.survey import Survey, survey
 from refinterp.model.feeds import Feeds
 from refinterp.model.graph import Model, Node
+from refinterp.model.lowering import Lowering
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 
 
 class Subject:
     def __init__(self, model: Model, feeds: Feeds, settings: Settings) -> None:
-        self.oracle = Oracle(model, kernels.open_device(settings.device), settings.lowerings)
+        lowerings = [Lowering(name, f"--computes-in {name}") for name in COMPUTES_IN if name == settings.computes_in]
+        self.oracle = Oracle(model, kernels.open_device(settings.device), lowerings)
         self.feeds, self.settings = feeds, settings
 
     @cached_property

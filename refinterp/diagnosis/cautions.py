@@ -9,8 +9,8 @@ from refinterp.diagnosis.survey import Survey, accumulated_errors, run_whole
 from refinterp.judge.judgement import Judgement, Waiver
 from refinterp.model.dtypes import FLOAT32, is_float, precision, type_name
 from refinterp.model.graph import Node
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Tensor, Trace, leaves, narrow, outline, relative_error, widen
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import Caution

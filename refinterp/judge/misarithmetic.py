@@ -8,8 +8,8 @@ import numpy as np
 from refinterp.judge.case import Case
 from refinterp.judge.misreadings import Misreading
 from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precision, round_to
+from refinterp.model.lowering import Format, Lowering
 from refinterp.model.values import Tensor, Trace, tensors_in
-from refinterp.oracle.allowances.lowering import Format, Lowering
 
 _STORED: tuple[Format, ...] = ("float32", "float16", "bfloat16")
 

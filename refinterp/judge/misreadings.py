@@ -13,8 +13,8 @@ from onnx import helper
 from refinterp.judge.case import Case, copy_of, with_attribute
 from refinterp.model.dtypes import is_float, is_integer
 from refinterp.model.graph import Node
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Tensor, outline, tensors_in, widen
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.registry import OPERATORS, schema_of
 from refinterp.text import attribute_text

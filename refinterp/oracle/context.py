@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 import onnx
 
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Typed
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.allowances.techniques import Technique
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from refinterp.errors import LimitExceeded, RefinterpError
 from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.dtypes import FLOAT64, is_float, precision, round_to
 from refinterp.model.graph import Model, Node, element_type
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Tensor, Typed, leaves, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.allowances.blurs import quantised, stored, unrounded
 from refinterp.oracle.allowances.liberties import Liberties
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.allowances.masks import MASKING_ADD
 from refinterp.oracle.allowances.rules import Bound, Rule, Step, bounds_of, exact
 from refinterp.oracle.allowances.sampling import MULTIPLE, Sampled, Sampler, Unstable

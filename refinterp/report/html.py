@@ -42,7 +42,12 @@ def render(report: Report, comparison: Comparison | None = None, template: str =
 
 def _node_rows(scores: Sequence[NodeScore]) -> list[list[str | None]]:
     return [
-        [printable(s.name, 300), printable(s.operator, 300), s.status, _number(s.share), _number(s.accumulated)]
+        [
+            printable(s.name, 300),
+            printable(s.operator, 300),
+            s.status,
+            *map(_number, (s.share, s.accumulated, s.sharpness)),
+        ]
         for s in scores
     ]
 

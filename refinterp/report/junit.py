@@ -14,7 +14,7 @@ def render(report: Report, comparison: Comparison | None = None) -> str:
     unexcused = (*comparison.new.results, *comparison.added.results) if comparison else report.results
     by_key = {_key(result): result for result in unexcused}
     for result in report.results:
-        root.append(_suite(result, by_key.get(_key(result)) if comparison else result))
+        root.append(_suite(result, by_key.get(_key(result)) if comparison else result, report.strict))
     _total(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
@@ -24,10 +24,12 @@ def _key(result: Result) -> tuple[str, str, str]:
     return result.model, result.target, result.version
 
 
-def _suite(result: Result, unexcused: Result | None) -> Element:
-    """`unexcused` is the part of the result that counts against it."""
+def _suite(result: Result, unexcused: Result | None, strict: bool) -> Element:
+    """`unexcused` is the part of the result that counts against it. With `strict`, its cautions do too."""
     suite = Element("testsuite", name=printable(f"{result.model} on {result.target}", 300))
     facts = {"version": result.version, "judged": str(result.judged), "cpu": result.cpu, **result.settings}
+    if result.sharpness is not None:
+        facts["sharpness"] = f"{result.sharpness:.3g}"
     properties = SubElement(suite, "properties")
     for name, value in facts.items():
         SubElement(properties, "property", name=printable(name), value=printable(value))
@@ -42,7 +44,11 @@ def _suite(result: Result, unexcused: Result | None) -> Element:
         if error or not result.judged:
             tag = "error" if unexcused and (unexcused.error or not unexcused.judged) else "skipped"
             _problem(case, tag, wording.status(result), error or wording.outcome(result), printable_lines(error))
-    SubElement(suite, "system-out").text = _text([wording.outcome(result), *result.inputs, *result.notes])
+    cautions = [f"caution: {wording.describe_caution(caution)}" for caution in result.cautions]
+    for caution in result.cautions if strict else ():
+        lines = [f"{result.unit}s: {', '.join(caution.nodes)}"]
+        _problem(_case(suite, wording.describe_caution(caution)), "failure", caution.kind, caution.message, lines)
+    SubElement(suite, "system-out").text = _text([wording.outcome(result), *cautions, *result.inputs, *result.notes])
     _total(suite)
     return suite
 

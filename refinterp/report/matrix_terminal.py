@@ -32,6 +32,10 @@ class MatrixPage(Page):
             lines += self.wrap(label + describe_cases(matrix.column(index)), indent=2, most=1)
             for text, number in matrix.widespread(index).items():
                 lines += self.wrap(f"in {number} operators and chains it {text}", indent=4, most=1)
+            results = [cell.result for cell in matrix.column(index)]
+            if cautious := [result.model for result in results if result.cautions]:
+                text = f"cautions{', on which --strict fails,' * report.strict} in {', '.join(cautious)}"
+                lines += self.wrap(text, indent=4, most=1)
         for error in list(dict.fromkeys(result.error for result in report.results if result.error))[:2]:
             lines += self.wrap(" ".join(error.split()), "incomplete", indent=2, most=3)
         return lines

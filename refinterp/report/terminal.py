@@ -14,6 +14,7 @@ from refinterp.text import aligned, count, printable, printable_lines
 
 _ANSI = {"fail": "1;31", "pass": "1;32", "incomplete": "1;33", "bad input": "1;33", "bold": "1", "dim": "2"}
 _URGENCY = {"fail": 0, "bad input": 1, "incomplete": 2, "pass": 3}
+_GRAVITY = ("overflow", "sensitive", "unreached", "imprecise", "waived")
 _FOOTER = 5
 """Lines that inputs and notes keep however many findings there are."""
 
@@ -70,11 +71,14 @@ class Page:
         results, many = report.results, len(wording.models_of(report)) > 1
         head = self.wrap(f"{report.verdict.upper()}  {wording.headline(report)}", report.verdict)
         footer = self.footer(results, many)
-        room = height - len(head) - min(len(footer), _FOOTER)
+        cautions = self.cut(
+            self.cautions(report, many), height // (2 if report.verdict == "pass" else 4), "more cautions"
+        )
+        room = height - len(head) - len(cautions) - min(len(footer), _FOOTER)
         if len(results) > 1:
             table = [Line(), *self.table(results, room - 1 if report.verdict == "pass" else room // 2 - 1, many)]
             head, room = head + table, room - len(table)
-        body = self.details(results, room, many)
+        body = self.details(results, room, many) + cautions
         return head + body + self.cut(footer, height - len(head) - len(body), "more of inputs and notes")
 
     def table(self, results: Sequence[Result], room: int, many: bool) -> list[Line]:
@@ -133,6 +137,15 @@ class Page:
         full = self.wrap(f"{subject.title}   {subject.first.attributes}", "bold", indent=2, hang=4)
         full += [line for detail in subject.details for line in self.wrap(detail, indent=4)]
         return _Entry(index, self.wrap(f"{subject.title}: {subject.gist}", indent=2, most=1), full)
+
+    def cautions(self, report: Report, many: bool) -> list[Line]:
+        """An overflow comes before all else, and waivers last."""
+        listed = [(caution, result) for result in report.results for caution in result.cautions]
+        lines = self.wrap("--strict fails on these:", "fail", indent=2) if report.fails_on_cautions else []
+        for caution, result in sorted(listed, key=lambda pair: _GRAVITY.index(pair[0].kind)):
+            scope = f" ({result.model if many else result.target})" * (len(report.results) > 1)
+            lines += self.wrap(f"caution{scope}: {wording.describe_caution(caution)}", "incomplete", indent=2, most=4)
+        return [Line(), *lines] if lines else []
 
     def footer(self, results: Sequence[Result], many: bool) -> list[Line]:
         """The inputs and the notes. A note that doesn't hold for every result names its targets."""

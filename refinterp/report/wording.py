@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from refinterp.results import Finding, Kind, Mismatch, Report, Result, Worst
+from refinterp.results import Caution, Finding, Kind, Mismatch, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
-from refinterp.text import NAME_LIMIT, count, printable
+from refinterp.text import NAME_LIMIT, count, percent, printable
 
 _STATES: dict[Kind, str] = {
     "wrong": "wrong",
@@ -40,9 +40,9 @@ class Cause:
     @property
     def subject(self) -> str:
         """Such as "AveragePool n65 (and 6 more)". A small group that is only wrong together is named in full."""
-        shown = self.first.nodes[:5]
+        shown = (self.first.shows_at,) if self.first.shows_at else self.first.nodes[:5]
         names = ", ".join(printable(name, NAME_LIMIT) for name in shown)
-        others = len(self.nodes) - len(shown)
+        others = len(self.findings) - 1 if self.first.shows_at else len(self.nodes) - len(shown)
         words = [printable(self.first.operator, NAME_LIMIT), names, f"(and {others:,} more)" * (others > 0)]
         return " ".join(filter(None, words)) or "the model"
 
@@ -58,10 +58,13 @@ class Cause:
     def details(self) -> list[str]:
         first = self.first
         reproducer = next((finding.reproducer for finding in self.findings if finding.reproducer), "")
+        start = printable("".join(first.nodes[:1]), NAME_LIMIT)
         lines = [
+            first.shows_at and f"it shows here, and lies somewhere among {len(first.nodes):,}, from {start} on",
             "" if first.mismatch and first.kind == "wrong" else first.message,
             *(describe_mismatch(first.mismatch) if first.mismatch else ()),
             f"the target {first.explanation}" if first.explanation.startswith("behaves") else first.explanation,
+            first.caveat and f"caveat: {first.caveat}",
             next((finding.impact for finding in self.findings if finding.impact), ""),
             reproducer and f"reproducer: {reproducer}",
         ]
@@ -69,14 +72,21 @@ class Cause:
 
 
 def causes(result: Result) -> list[Cause]:
-    """Faults first, and otherwise in the order of the findings."""
+    """Faults first, and the most harmful of them first."""
     groups: dict[tuple[int, Kind], list[Finding]] = {}
-    for finding in sorted(result.findings, key=lambda finding: not finding.is_fault):
+    for finding in sorted(result.findings, key=lambda finding: (not finding.is_fault, finding.cause)):
         groups.setdefault((finding.cause, finding.kind), []).append(finding)
     return [Cause(tuple(group)) for group in groups.values()]
 
 
 def describe_mismatch(mismatch: Mismatch) -> list[str]:
+    if mismatch.test != "elements":
+        error = {"rms": "the RMS error", "mean": "the mean error", "slope": "an error in scale"}[mismatch.test]
+        times = f"is {mismatch.excess or 0:.2g} times what rounding permits"
+        return [
+            " ".join(filter(None, [error, mismatch.where or "over the whole tensor", times])),
+            _worst(mismatch.worst),
+        ]
     size = math.prod(mismatch.shape)
     if mismatch.wrong == size:
         amount = "every element"
@@ -110,25 +120,56 @@ def target_label(result: Result) -> str:
 def outcome(result: Result, *, name_operators: bool = False) -> str:
     """The answer for one model on one target, such as "7 of 509 nodes wrong, all with one cause"."""
     if result.verdict == "pass":
-        whole = count(result.judged, result.unit)
+        answer = (
+            f"the only {result.unit} is right"
+            if result.judged == 1
+            else f"all {count(result.judged, result.unit)} right"
+        )
         if result.judged < result.total:
-            return f"{result.judged:,} of {count(result.total, result.unit)} judged, and right"
-        return f"the only {result.unit} is right" if result.judged == 1 else f"all {whole} right"
+            answer = f"{result.judged:,} of {count(result.total, result.unit)} judged, and right{_flops(result)}"
+        return "; ".join(
+            filter(None, [answer, sharpness(result), result.cautions and count(len(result.cautions), "caution")])
+        )
     if not result.findings:
         return "bad input" if result.bad_input else "not finished" if result.judged else "nothing was judged"
     faults = [finding for finding in result.findings if finding.is_fault]
     gaps = _tally([finding for finding in result.findings if not finding.is_fault])
     if not faults:
-        judged = f"no fault in {result.judged:,} of {count(result.total, result.unit)}"
+        judged = f"no fault in {result.judged:,} of {count(result.total, result.unit)}{_flops(result)}"
         return f"{judged if result.judged else 'nothing was judged'}; {gaps}"
-    answer = _tally(faults, f" of {count(result.total, result.unit)}" * bool(result.total))
+    out_of = f" of {count(result.total, result.unit)}" * bool(result.total)
+    named, spread = [f for f in faults if not f.shows_at], [f for f in faults if f.shows_at]
+    somewhere = f"{count(len(spread), 'fault')} somewhere among {len(_nodes(spread)):,}{out_of}" * bool(spread)
+    answer = ", ".join(filter(None, [_tally(named, out_of), somewhere]))
     number = sum(cause.first.is_fault for cause in causes(result))
     operators = ", ".join(dict.fromkeys(finding.operator for finding in faults if finding.operator))
     if name_operators and operators:
         answer += f": {operators}"
     elif len(faults) > 1:
         answer += ", all with one cause" if number == 1 else f", with {number:,} causes"
-    return f"{answer}; {gaps}" if gaps else answer
+    return f"{answer}; {gaps}{_flops(result)}" if gaps else answer
+
+
+def sharpness(result: Result) -> str:
+    """What a pass would have seen. The figure is rounded up, so that it claims no more than is so."""
+    if not result.sharpness:
+        return ""
+    step = 10.0 ** (math.floor(math.log10(result.sharpness)) - 1)
+    return f"an error of {percent(math.ceil(result.sharpness / step) * step)} would have failed"
+
+
+def _flops(result: Result) -> str:
+    if result.flops_judged is None:
+        return ""
+    amount = percent(result.flops_judged) if result.flops_judged < 0.995 else "over 99%"
+    return f" ({amount} of the FLOPs were judged)"
+
+
+def describe_caution(caution: Caution) -> str:
+    """Such as "overflow at down (and 3 more): ..."."""
+    place = f" at {printable(caution.nodes[0], NAME_LIMIT)}" if caution.nodes else ""
+    others = f" (and {len(caution.nodes) - 1:,} more)" * (len(caution.nodes) > 1)
+    return f"{caution.kind}{place}{others}: {caution.message}"
 
 
 def _tally(findings: Sequence[Finding], out_of: str = "") -> str:

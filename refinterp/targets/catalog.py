@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from refinterp.errors import BadInput
-from refinterp.oracle.allowances.lowering import Format, Lowering
+from refinterp.model.lowering import Format, Lowering
 
 CONVERTERS = Path(str(resources.files("refinterp.converters")))
 VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)

@@ -6,8 +6,8 @@ from typing import Self
 
 from refinterp.errors import RefinterpError
 from refinterp.model.graph import Model
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Trace
-from refinterp.oracle.allowances.lowering import Lowering
 
 
 class TargetUnavailable(RefinterpError):

@@ -7,8 +7,8 @@ import numpy as np
 
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Trace, tensors_in
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.targets.catalog import CONVERTERS, Choice
 from refinterp.targets.environments import environment_for
 from refinterp.targets.interface import Crashed, Refused, Session, Target

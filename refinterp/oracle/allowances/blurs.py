@@ -3,8 +3,8 @@
 import numpy as np
 
 from refinterp.model.dtypes import is_float, is_representable, precision
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Tensor, Typed, widen
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.allowances.rules import Bound
 
 _LARGE_WEIGHT = 1 << 16

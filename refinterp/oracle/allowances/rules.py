@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, is_half, is_representable, precision
+from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Tensor, widen
-from refinterp.oracle.allowances.lowering import Lowering
 from refinterp.oracle.allowances.techniques import HALF_ACCUMULATOR, Technique
 from refinterp.oracle.context import Evaluation
 

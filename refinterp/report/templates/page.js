@@ -8,8 +8,8 @@ function nodeTable(section) {
   const [search, onlyFindings] = section.querySelectorAll("input");
   const body = find("tbody"), scroller = find(".scroll"), headers = [...section.querySelectorAll("th")];
   const number = (text) => (text === null ? null : Number(text));
-  const rows = JSON.parse(find("script").textContent).map(([name, operator, status, share, accumulated], index) => ({
-    cells: [index + 1, name, operator, status, number(share), number(accumulated)],
+  const rows = JSON.parse(find("script").textContent).map(([name, operator, status, ...figures], index) => ({
+    cells: [index + 1, name, operator, status, ...figures.map(number)],
     text: `${name} ${operator} ${status}`.toLowerCase(),
   }));
   let matching = rows;
