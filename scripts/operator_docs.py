@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-import refinterp.oracle.ops  # noqa: F401  (registers the operators)
+import refinterp.oracle.expectation  # noqa: F401  (registers the operators and the readings)
 from refinterp.oracle.context import READINGS
 from refinterp.oracle.registry import OPERATORS, REFUSED, schema_of
 

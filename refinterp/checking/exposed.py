@@ -43,7 +43,7 @@ def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Ex
         for piece in _run(runner, batch, found):
             found.pieces.append(piece)
             for judgement in judge(runner.oracle, piece.trace, runner.results_of(piece.nodes)):
-                judgement = _with_neighbours(runner, piece.trace, judgement)
+                judgement = _with_trial(runner, piece.trace, judgement)
                 found.judgements[judgement.node] = judgement
                 if not judgement.passed:
                     found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
@@ -95,8 +95,8 @@ def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
     return pieces.ran
 
 
-def _with_neighbours(runner: Runner, trace: Trace, judgement: Judgement) -> Judgement:
-    """A waiver that rests on other nodes also needs the node to pass by itself, on inputs that it has to use."""
+def _with_trial(runner: Runner, trace: Trace, judgement: Judgement) -> Judgement:
+    """Some waivers need the node to pass by itself too, on inputs that it has to use."""
     node = judgement.node
 
     def alone() -> Judgement | None:
@@ -106,9 +106,7 @@ def _with_neighbours(runner: Runner, trace: Trace, judgement: Judgement) -> Judg
         except TargetFailure:
             return None
 
-    if judgement.status != "wrong" or judgement.worst.mismatch is None:
-        return judgement
-    return waivers.from_neighbours(runner.oracle, trace, judgement, alone) or judgement
+    return waivers.with_trial(runner.oracle, trace, judgement, alone)
 
 
 def _leave_unjudged(runner: Runner, node: Node, found: Exposed) -> None:

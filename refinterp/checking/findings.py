@@ -61,7 +61,7 @@ def _cautions(subject: Subject, found: Examination) -> Iterator[Caution]:
     of_range = list(cautions.about_range(oracle, feeds, survey, found.outputs if is_sound else {}))
     yield from of_range
     follows_oracle = not survey.is_random and not any(j.readings or j.open for j in found.segments)
-    if is_sound and follows_oracle and not of_range:
+    if not found.problems and follows_oracle and not of_range:
         yield from cautions.about_sensitivity(oracle, feeds, survey, found.outputs, found.trace)
     yield from cautions.about_lowerings(oracle, found.lowerings)
     yield from cautions.about_judgements(found.segments)

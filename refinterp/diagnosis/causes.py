@@ -90,7 +90,11 @@ def finding_of(problem: Problem) -> Finding:
         message = f"as shipped, {message}"
     main = [node for node in problem.nodes if node.op_type not in _PLUMBING] or problem.nodes
     shows_at = ""
-    if problem.judgement and len(problem.names) > (1 if problem.kind == "wrong" else _NAMED_IN_FULL):
+    if (
+        problem.judgement
+        and problem.kind in FAULTS
+        and len(problem.names) > (1 if problem.kind == "wrong" else _NAMED_IN_FULL)
+    ):
         shows_at = problem.path + problem.judgement.node.name
         main = [problem.judgement.node] if len(main) > _NAMED_IN_FULL else main
     operators = list(dict.fromkeys(node.op_type for node in main))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from refinterp.judge.elements import excess_of, is_vacuous, meaningful
+from refinterp.judge.elements import excess_of, is_vacuous, meaningful, underflow
 from refinterp.judge.judgement import Comparison
 from refinterp.judge.locate import mismatch_of, mismatch_of_whole
 from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
@@ -51,16 +51,30 @@ def _compare_tensor(
 ) -> Comparison:
     dtype = expected.value.dtype
     dtype = dtype if is_float(dtype) or not is_float(value.dtype) else got.dtype  # the values of a map
-    is_exact = np.ndim(limit) == 0 and limit == 0
-    is_real = is_float(dtype) and dtype.itemsize > 1
-    if is_exact and expected.signed_zeros is None and np.array_equal(got, value):
-        return Comparison(name, sharpness=_WAIVABLE * precision(dtype).unit if is_real and value.size else None)
-    twin = expected.twin or Twin(0.0, limit)
-    comparison = _when_plainly_right(name, got, value, limit, twin, dtype, margin) if is_real else None
-    if comparison is not None and expected.signed_zeros is None:
-        slope = slope_of(got, value, limit, twin, dtype)
-        return _with_slope(comparison, slope, got, value, limit, twin, dtype)
+    is_real = is_float(dtype) and dtype.itemsize > 1 and value.size > 0
+    if np.ndim(limit) == 0 and limit == 0 and expected.signed_zeros is None and np.array_equal(got, value):
+        return Comparison(name, sharpness=_WAIVABLE * precision(dtype).unit if is_real else None)
+    if not is_real:
+        return _by_element(name, got, value, limit, expected, dtype)[0]
 
+    twin = expected.twin or Twin(0.0, limit)
+    quick = _within_plain_limit(name, got, value, limit, twin, dtype, margin) if expected.signed_zeros is None else None
+    if quick is not None:
+        (comparison, is_typical), near = quick, got
+    else:
+        (comparison, near), is_typical = _by_element(name, got, value, limit, expected, dtype), False
+    if not is_typical and expected.twin is not None:
+        errors = np.subtract(near, value, dtype=np.float64)
+        spread = spread_of(np.nan_to_num(errors / typical_error(value, twin, dtype, margin), copy=False), value)
+        comparison = _with_spread(comparison, spread, got, value, limit)
+    return _with_slope(comparison, slope_of(near, value, limit, twin, dtype), got, value, limit, twin, dtype)
+
+
+def _by_element(
+    name: str, got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, dtype: np.dtype
+) -> tuple[Comparison, Tensor]:
+    """Also gives `got` for the second test, with no error where an element is not finite, or is right without being
+    near: a neighbour, a flushed zero, or one that the spec leaves open."""
     excess = excess_of(got, value, limit, expected, dtype)
     limits = np.broadcast_to(meaningful(limit, value, dtype), value.shape)
     comparison = Comparison(name, float(excess.max(initial=0)), open=int(np.isinf(limits).sum()))
@@ -68,54 +82,50 @@ def _compare_tensor(
         mismatch = mismatch_of(name, got, value, limits, excess)
         comparison = replace(comparison, mismatch=mismatch, error=math.inf, relative_error=math.inf)
     if not is_float(dtype):
-        return comparison
+        return comparison, got
     got, value = widen(got), widen(value)
-    gaps = np.where(excess > 0, distance(got, value), 0)
-    size = np.abs(value).max(initial=0, where=np.isfinite(value))
-    # What passes for another reason than being near, such as a neighbour or a flushed zero, has no error.
-    errors = got - value
-    errors = np.where(~np.isfinite(errors) | np.isinf(limits) | (excess == 0) & (np.abs(errors) > limits), 0.0, errors)
-    relative = relative_error(value + errors, value) if np.isfinite(gaps).all() else math.inf
-    comparison = replace(comparison, error=_in_units(gaps.max(initial=0), size, dtype), relative_error=relative)
-    if not is_real or not value.size:
-        return comparison
-    if expected.twin is not None:
-        spread = spread_of(np.nan_to_num(errors / typical_error(value, twin, dtype, margin)), value)
-        comparison = _with_spread(comparison, spread, got, value, limits)
-    return _with_slope(comparison, slope_of(value + errors, value, limits, twin, dtype), got, value, limit, twin, dtype)
+    gaps = distance(got, value)
+    near = np.where(~np.isfinite(gaps) | np.isinf(limits) | (excess == 0) & (gaps > limits), value, got)
+    largest = np.max(gaps, initial=0, where=excess > 0)
+    error = _in_units(largest, np.abs(value).max(initial=0, where=np.isfinite(value)), dtype)
+    return replace(
+        comparison, error=error, relative_error=relative_error(near, value) if largest < math.inf else largest
+    ), near
 
 
-def _when_plainly_right(
+def _within_plain_limit(
     name: str, got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtype: np.dtype, margin: float
-) -> Comparison | None:
-    """The usual case, quickly: everything is finite, within its limit, and no further off than is typical."""
+) -> tuple[Comparison, bool] | None:
+    """The usual case, quickly: everything is finite and within its limit. Also tells whether every error is typical."""
     flat = [np.broadcast_to(x, value.shape).reshape(-1) for x in (got, value, limit, twin.noise, twin.drift)]
     excess = gap = size = squares = energy = 0.0
+    is_typical = True
     for start in range(0, value.size, _CHUNK):
         gots, values, limits, noise, drift = (widen(x[start : start + _CHUNK]) for x in flat)
         gaps = np.abs(gots - values)
         gap, size = max(gap, gaps.max()), max(size, values.max(), -values.min())
         squares, energy = squares + np.square(gaps).sum(), energy + np.square(values).sum()
-        if not (gaps <= _SURELY_TYPICAL * (margin * noise + drift)).all() or not limits.max() < math.inf:
-            return None
-        gaps /= limits + 5e-324
-        if not (worst := gaps.max()) <= 1:
+        is_typical = is_typical and bool((gaps <= _SURELY_TYPICAL * (margin * noise + drift) + underflow(dtype)).all())
+        worst = np.max(gaps / np.where(limits > 0, limits + underflow(dtype), 5e-324))
+        if not (worst <= 1 and limits.max() < math.inf):
             return None
         excess = max(excess, worst)
     relative = math.sqrt(squares / energy) if 0 < energy < math.inf else 0.0
-    return Comparison(name, float(excess), error=_in_units(gap, size, dtype), relative_error=relative)
+    return Comparison(name, float(excess), error=_in_units(gap, size, dtype), relative_error=relative), is_typical
 
 
 def _in_units(gap: float, size: float, dtype: np.dtype) -> float:
     return float(gap / max(size, precision(dtype).smallest_normal) / precision(dtype).unit)
 
 
-def _with_spread(comparison: Comparison, spread: Spread, got: Tensor, value: Tensor, limits: Tensor) -> Comparison:
+def _with_spread(
+    comparison: Comparison, spread: Spread, got: Tensor, value: Tensor, limit: Tensor | float
+) -> Comparison:
     comparison = replace(comparison, by_twin=spread.excess)
     if comparison.mismatch is not None or spread.excess <= 1:
         return comparison
     test: Test = "mean" if spread.is_offset else "rms"
-    mismatch = mismatch_of_whole(comparison.tensor, got, value, limits, spread.where, test, spread.excess)
+    mismatch = mismatch_of_whole(comparison.tensor, got, value, limit, spread.where, test, spread.excess)
     return replace(comparison, mismatch=mismatch)
 
 
@@ -142,6 +152,6 @@ def _with_slope(
     )
     if comparison.mismatch is not None or comparison.passed:
         return comparison
-    limits, everything = np.broadcast_to(limit, value.shape), (slice(None),) * value.ndim
-    mismatch = mismatch_of_whole(comparison.tensor, got, value, limits, everything, "slope", comparison.by_slope)
+    everything = (slice(None),) * value.ndim
+    mismatch = mismatch_of_whole(comparison.tensor, got, value, limit, everything, "slope", comparison.by_slope)
     return replace(comparison, mismatch=mismatch)

@@ -24,7 +24,7 @@ def excess_of(got: Tensor, value: Tensor, limit: Tensor | float, expected: Expec
         passes |= np.isinf(got) & (np.sign(got) * value + limits >= format_.largest)
         if dtype.itemsize > 1:
             passes |= (got == 0) & (np.abs(value) - limits < format_.smallest_normal)
-        limits = np.where(limits > 0, limits + _underflow(dtype), 0)
+        limits = np.where(limits > 0, limits + underflow(dtype), 0)
     excess = np.where(passes, 0.0, gaps / limits)
     if expected.signed_zeros is None:
         return excess
@@ -42,12 +42,12 @@ def total_allowance(expected: Expectation) -> Data:
                 limits = np.maximum(limits, distance(expected.neighbour, value))
             if is_float(dtype):
                 rounding = np.nan_to_num(distance(round_to(value, dtype), value), posinf=0)
-                limits = np.where(limits > 0, limits + rounding + _underflow(dtype), 0.0)
+                limits = np.where(limits > 0, limits + rounding + underflow(dtype), 0.0)
             found.append(np.asarray(limits, np.float64))
     return found[0] if isinstance(expected.value.data, np.ndarray) else found
 
 
-def _underflow(dtype: np.dtype) -> float:
+def underflow(dtype: np.dtype) -> float:
     """Any step on the way may have underflowed. Float16 is worked in a wider type, so only its result can."""
     format_ = precision(dtype)
     return format_.smallest_normal if format_.smallest_normal < 1e-30 else format_.smallest

@@ -65,14 +65,20 @@ def _by_techniques(oracle: Oracle, premise: Premise, wrong: Judgement, failed: l
     )
     if not lenient.techniques or judgement.status == "wrong":
         return None
-    if _in_halves(judgement):
+    if in_halves := _in_halves(judgement):
         plain = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation)
         judgement = verdict_on(oracle, _as_evident(plain, lenient, premise), premise.trace, wrong.tensors, _MARGIN)
     elif any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
         return None
-    if judgement.status != "right":
-        return None if judgement.status == "wrong" else judgement
-    return replace(judgement, status="imprecise", techniques=dict(lenient.techniques))
+    if judgement.status == "wrong" or judgement.error:
+        return None
+    # A factor fails by the plain slope test, or in halves by the new one, and at the latest by losing the result.
+    tested = judgement.comparisons if in_halves else wrong.comparisons
+    comparisons = tuple(
+        replace(c, sharpness=test.sharpness and min(test.sharpness, STILL_GOOD_IN_HALVES + c.relative_error))
+        for c, test in zip(judgement.comparisons, tested, strict=True)
+    )
+    return replace(judgement, status="imprecise", comparisons=comparisons, reason="", techniques=lenient.techniques)
 
 
 def _as_evident(plain: Outcome, lenient: Outcome, premise: Premise) -> Outcome:
@@ -112,7 +118,7 @@ def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectati
 
     near, far, value = plain.twin, lenient.twin, widen(plain.value.data)
     # A lean stands for a few sums that a whole result shares, which leave no scatter to show for themselves.
-    leaning = near.lean * np.abs(value)
+    leaning = (1 - part) * near.lean * np.abs(value)
     twin = replace(
         near,
         noise=np.fmax(mixed(near.noise, far.noise), near.noise * (MARGIN / _MARGIN)),

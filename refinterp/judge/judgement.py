@@ -102,4 +102,4 @@ class Judgement:
     @property
     def sharpness(self) -> float | None:
         """That of its bluntest tensor. None unless it passed."""
-        return bluntest(c.sharpness for c in self.comparisons if not c.vacuous) if self.passed else None
+        return bluntest(c.sharpness for c in self.comparisons) if self.passed else None

@@ -18,10 +18,16 @@ def mismatch_of(name: str, got: Tensor, value: Tensor, limits: Tensor, excess: T
 
 
 def mismatch_of_whole(
-    name: str, got: Tensor, value: Tensor, limits: Tensor, group: tuple[slice | int, ...], test: Test, excess: float
+    name: str,
+    got: Tensor,
+    value: Tensor,
+    limit: Tensor | float,
+    group: tuple[slice | int, ...],
+    test: Test,
+    excess: float,
 ) -> Mismatch:
     """For a group of elements that errs more than its twin, though each lies within its allowance."""
-    inside = np.zeros(value.shape, bool)
+    inside, limits = np.zeros(value.shape, bool), np.broadcast_to(limit, value.shape)
     inside[group] = True
     gaps = np.nan_to_num(distance(got, value) / limits, posinf=0) * inside
     index = tuple(int(i) for i in np.unravel_index(np.argmax(gaps), value.shape))

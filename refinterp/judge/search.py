@@ -36,6 +36,7 @@ class Search:
         self._oracle, self._budget, self.name = oracle, _BUDGET, names[0]
         self.case = cut_out(oracle.model, ancestors(oracle.model, names, trace), trace, names)
         self.got = {name: trace[name] for name in names}
+        self._excess = max(wrong.worst.by_element, wrong.worst.by_twin)
         self._nodes, self._cost = self.case.model.nodes[-_MOST_NODES:][::-1], 0.0
         self.expected = self.evaluate(self.case)
         """The right value of the first wrong tensor."""
@@ -49,12 +50,12 @@ class Search:
     def all(self, texts: Container[str] | None = None) -> Iterator[Misreading]:
         """Those too that are fitted to the result, or that say less."""
         pair = self.pair
-        fitted = list(self._of_results(pair, texts)) if pair else []
-        if self._cost * _FEW_EVALUATIONS > _BUDGET:  # the budget would run out before their turn came
-            yield from (misreading for misreading in fitted if self.holds(misreading, self.case, self.got))
-            fitted = []
+        fitted = self._of_results(pair, texts) if pair else []
+        is_costly = self._cost * _FEW_EVALUATIONS > _BUDGET
+        if is_costly:  # a twin would be beyond the budget, but the one that was run tells how much may be left over
+            yield from (misreading for left_over, misreading in fitted if left_over * self._excess <= 1)
         yield from self.misreadings(texts)
-        yield from (misreading for misreading in fitted if self.holds(misreading, self.case, self.got))
+        yield from (m for _, m in fitted if not is_costly and self.holds(m, self.case, self.got))
         if pair is None:
             return
         # TF32 and float16 round most operands alike, so the nearer prediction is taken.
@@ -95,11 +96,11 @@ class Search:
             return True
         return all(judgement.status == "right" for judgement in sample(oracle, trace, got))
 
-    def _of_results(self, pair: tuple[Tensor, Tensor], texts: Container[str] | None) -> Iterator[Misreading]:
+    def _of_results(self, pair: tuple[Tensor, Tensor], texts: Container[str] | None) -> list[tuple[float, Misreading]]:
         """Of several that differ only in their digits, the shortest that is nearly as good as the best."""
         found = [(self._left_over(x), m) for m, x in of_results(self.name, *pair) if texts is None or m.text in texts]
         best = min((left_over for left_over, _ in found), default=math.inf)
-        yield from itertools.islice((m for left_over, m in found if left_over <= min(1.2 * best, _LEFT_OVER)), 1)
+        return [entry for entry in found if entry[0] <= min(1.2 * best, _LEFT_OVER)][:1]
 
     def _evaluate_within_budget(self, case: Case) -> Data:
         if self._budget <= 0:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from refinterp.judge.elements import underflow
 from refinterp.model.dtypes import precision, round_to
 from refinterp.model.values import FEW, Tensor, distinct_positions, widen
 from refinterp.oracle.allowances.sampling import MULTIPLE
@@ -83,10 +84,8 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
 
 
 def least_error(value: Tensor, dtype: np.dtype) -> Tensor:
-    """What storing the result can cost. Any step may have underflowed, but float16 is worked in a wider type."""
-    limits = precision(dtype)
-    underflow = limits.smallest_normal if limits.smallest_normal < 1e-30 else limits.smallest
-    return np.asarray(np.abs(value) * (limits.unit / 2) + underflow)
+    """What storing the result costs."""
+    return np.asarray(np.abs(widen(value)) * (precision(dtype).unit / 2) + underflow(dtype))
 
 
 def typical_error(value: Tensor, twin: Twin, dtype: np.dtype, margin: float = MARGIN) -> Tensor:

@@ -12,7 +12,8 @@ from refinterp.judge.slice_bounds import bounds_slices
 from refinterp.model.dtypes import is_float, is_half, precision
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
-from refinterp.model.values import Data, Tensor, Trace, leaves, map_tensors, widen
+from refinterp.model.values import Data, Tensor, Trace, identical, leaves, map_tensors, widen
+from refinterp.oracle.allowances.rules import Edge
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 
@@ -53,10 +54,34 @@ def wider(oracle: Oracle, premise: Premise, wrong: Judgement) -> Premise | None:
         if name in producers and _has_overflowed(trace[name]) and _can_compute(oracle, producers[name], trace)
     ]:
         trace = _without(trace, lost)
-    inputs = [trace[name] for name in boundary(ancestors(oracle.model, wrong.tensors, trace)) if name in producers]
-    if len(trace) == len(premise.trace) and not any(is_float(x.dtype) for data in inputs for x in leaves(data)):
+    inputs = boundary(ancestors(oracle.model, wrong.tensors, trace))
+    blurred = frozenset(name for name in inputs if _carries_rounding(oracle, trace, name))
+    if len(trace) == len(premise.trace) and not blurred:
         return None
-    return Premise(trace, premise.evaluation.afresh(blur=True), (*premise.waivers, Waiver.WIDER))
+    return Premise(trace, premise.evaluation.afresh(blurred=blurred), (*premise.waivers, Waiver.WIDER))
+
+
+def _carries_rounding(oracle: Oracle, trace: Trace, name: str) -> bool:
+    """A float tensor that was computed without any rounding has no more digits to keep. Its ties are real ones."""
+    model, pending, seen = oracle.model, [name], set[str]()
+    while pending:
+        name = pending.pop()
+        if name in seen or name not in model.producers or not any(is_float(x.dtype) for x in leaves(trace[name])):
+            continue
+        seen.add(name)
+        nodes = ancestors(model, [name], trace)
+        if not all(other in trace or other in model.weights for other in boundary(nodes)):
+            return True
+        [outcome] = oracle.expect(nodes, trace, [name], allowances=False)
+        if outcome.error or outcome.step is None:
+            return True
+        value, step = outcome.expected[name].value.data, outcome.step
+        if outcome.node.op_type in ("Cast", "CastLike"):  # the oracle's own result is rounded
+            value = step.input(0).astype(np.float64) if step.input(0).dtype.kind != "O" else value
+        if not identical(widen(value), widen(trace[name])):
+            return True
+        pending += boundary(nodes)
+    return False
 
 
 def only_saturates_slice_bounds(oracle: Oracle, trace: Trace, wrong: Judgement) -> bool:
@@ -74,22 +99,30 @@ def with_slice_bounds(wrong: Judgement) -> Judgement:
     return Judgement(wrong.node, "right", waivers=(Waiver.SLICE_BOUNDS,))
 
 
-def from_neighbours(
-    oracle: Oracle, trace: Trace, wrong: Judgement, alone: Callable[[], Judgement | None]
-) -> Judgement | None:
-    """For a node of a trace with every tensor exposed, which some targets fuse all the same.
+def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callable[[], Judgement | None]) -> Judgement:
+    """For a node of a trace with every tensor exposed. `alone` gives the judgement of the node run by itself.
 
-    `alone` gives the judgement of the node run by itself, which must pass. That is never enough: a node that is wrong
-    in the graph and right alone is a fault of the graph, unless the trace shows what else the target consumed.
+    Passing alone is never enough: a node that is wrong in the graph and right alone is a fault of the graph, unless
+    the trace shows what else the target consumed. Where that leaves room for a factor or a wrong tie, it must pass
+    alone too.
     """
-    if _is_right_from_further_back(oracle, trace, wrong):
+    if Waiver.WIDER in judgement.waivers:
+        [plain] = screen(oracle, trace, judgement.tensors)
+        is_doubtful = judgement.status == "unchecked" or plain.worst.is_scaled or plain.rule.edge is not Edge.SMOOTH
+        second = alone() if is_doubtful else None
+        if second is not None and second.status == "wrong":
+            return replace(plain, status="wrong")
+        return judgement if second is None or judgement.passed else replace(second, waivers=judgement.waivers)
+    if judgement.status != "wrong" or judgement.worst.mismatch is None:
+        return judgement
+    if _is_right_from_further_back(oracle, trace, judgement):
         waiver = Waiver.FUSED
-    elif _readers_did_without_it(oracle, trace, wrong.node):
+    elif _readers_did_without_it(oracle, trace, judgement.node):
         waiver = Waiver.EXPOSED_WRONGLY
     else:
-        return None
-    judgement = alone()
-    return replace(judgement, waivers=(waiver,)) if judgement and judgement.status != "wrong" else None
+        return judgement
+    second = alone()
+    return judgement if second is None or second.status == "wrong" else replace(second, waivers=(waiver,))
 
 
 def when_right_uncut(wrong: Judgement) -> Judgement:

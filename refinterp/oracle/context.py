@@ -44,8 +44,8 @@ class Evaluation:
     seed: int = 0
     readings: frozenset[Reading] = frozenset()
     """The points on which to take the alternative."""
-    blur: bool = False
-    """When sampling, a known float tensor that some node computed stands for any value that rounds to it."""
+    blurred: frozenset[str] = frozenset()
+    """When sampling, these known tensors stand for any values that round to them."""
     confined: bool = False
     """A result beyond the normal range of its type overflows or underflows, as it would in that type."""
     techniques: bool = False

@@ -9,10 +9,10 @@ import numpy as np
 
 from refinterp.errors import LimitExceeded, RefinterpError
 from refinterp.model.analysis import last_uses, shape_arithmetic
-from refinterp.model.dtypes import FLOAT64, is_float, precision, round_to
+from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, is_half, precision, round_to
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.lowering import Lowering
-from refinterp.model.values import Data, Tensor, Typed, leaves, typed, widen
+from refinterp.model.values import Data, Tensor, Typed, identical, leaves, narrow, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.allowances.blurs import quantised, stored, unrounded
 from refinterp.oracle.allowances.liberties import Liberties
@@ -21,10 +21,17 @@ from refinterp.oracle.allowances.rules import Bound, Rule, Step, bounds_of, exac
 from refinterp.oracle.allowances.sampling import MULTIPLE, Sampled, Sampler, Unstable
 from refinterp.oracle.allowances.techniques import Technique
 from refinterp.oracle.call import Call, blaming
-from refinterp.oracle.context import Evaluation
+from refinterp.oracle.context import Evaluation, Reading
 from refinterp.oracle.kernels.interface import Kernels
 from refinterp.oracle.plan import Linker, rounded
 from refinterp.oracle.registry import OPERATORS
+
+WIDE_SIZES = Reading(
+    "arithmetic on shapes, in a half type",
+    "In which precision are sizes and indices worked out, such as T5's buckets of relative positions?",
+    default="in the declared type",
+    alternative="in float32, as by a runtime that has no half-float kernels",
+)
 
 _FLOOR = 4
 """Any result that is found by sampling may be off by this many u, whatever its samples show."""
@@ -160,12 +167,8 @@ class Oracle:
         self, node: Node, scope: Mapping[str, Sampled], given: Sequence[str], evaluation: Evaluation
     ) -> dict[str, Bound]:
         """The errors with which the node may have read its inputs. `given` are those that no earlier node computed."""
-        if node in self._shape_arithmetic:
-            return {}
-        found: dict[str, Bound | None] = {}
-        if evaluation.blur:
-            found |= {name: unrounded(scope[name].value) for name in given if name in self.model.producers}
-        for lowering in self.lowerings:
+        found = {name: unrounded(scope[name].value) for name in given if name in evaluation.blurred}
+        for lowering in () if node in self._shape_arithmetic else self.lowerings:
             if lowering.stores:
                 found |= {name: stored(scope[name].value, lowering, name in self.model.weights) for name in given}
             elif lowering.quantises_input_of(node, self.model):
@@ -194,8 +197,10 @@ class Oracle:
         draws = evaluation.draws
         results = call.run(inputs, values, evaluation)
         follows_type = node in self._shape_arithmetic
-        if follows_type or evaluation.precision == "declared":
+        if evaluation.precision == "declared":
             results = rounded(results)
+        elif follows_type:
+            results = [_as_size(result, evaluation) for result in results]
         with blaming(node):
             step = call.step(inputs, results, evaluation)
             rule = call.operator.allowance.of(step)
@@ -203,7 +208,7 @@ class Oracle:
                 rule = replace(rule, random=True)  # a subgraph drew the numbers
             bounds = bounds_of(rule, step) if bounded or sampler else [Bound()] * len(results)
         carried = [Sampled(result) for result in results]
-        if sampler and not follows_type and not rule.random:
+        if sampler and not rule.random and (not follows_type or any(x.samples for x in scope.values())):
             carried = self._advance(sampler, call, scope, step, rule, bounds)
         if evaluation.confined:
             carried = [_confined(x, step.stored_in or x.value.dtype) for x in carried]
@@ -232,6 +237,18 @@ class Oracle:
         if call.operator is not MASKING_ADD and (further := self._liberties.bound(node, values, first)):
             carried[0] = sampler.with_error(carried[0], further)
         return carried
+
+
+def _as_size(result: Typed, evaluation: Evaluation) -> Typed:
+    """Rounded to the declared type, or for a half type to float32 if that is the reading in force."""
+    [declared] = rounded([result])
+    if (
+        is_half(result.dtype)
+        and not identical(widen(declared.data), widen(result.data))
+        and evaluation.takes(WIDE_SIZES)
+    ):
+        return Typed(widen(narrow(Typed(result.data, FLOAT32))), result.dtype)
+    return declared
 
 
 def _confined(sampled: Sampled, dtype: np.dtype) -> Sampled:

@@ -154,6 +154,8 @@ def sharpness(result: Result) -> str:
     """What a pass would have seen. The figure is rounded up, so that it claims no more than is so."""
     if not result.sharpness:
         return ""
+    if result.sharpness > 1:  # one of a node's several results
+        return "some result is too sensitive to judge"
     step = 10.0 ** (math.floor(math.log10(result.sharpness)) - 1)
     return f"an error of {percent(math.ceil(result.sharpness / step) * step)} would have failed"
 

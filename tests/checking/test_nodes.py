@@ -67,8 +67,10 @@ def test_a_wrong_shape_is_a_fault():
 def test_float16_kept_wider_between_nodes_passes():
     feeds = {"x": normal(64, 64, dtype=np.float16)}
     nodes = [node("MatMul", "x, x", "a"), node("Sub", "a, near", "b"), node("Mul", "b, b", "c")]
-    near = (feeds["x"].astype(np.float32) @ feeds["x"].astype(np.float32)).astype(np.float16)
-    assert refinterp.check(make_model(nodes, feeds, weights={"near": near}), inputs=feeds).verdict == "pass"
+    near = (feeds["x"].astype(np.float32) @ feeds["x"].astype(np.float32) * 0.95).astype(np.float16)
+    report = refinterp.check(make_model(nodes, feeds, weights={"near": near}), inputs=feeds)
+    assert report.verdict == "pass"
+    assert [caution.kind for caution in report.cautions if "b" in caution.nodes] == ["waived"]
 
 
 def test_a_node_that_only_the_target_knows_is_unchecked_and_the_rest_is_judged():

@@ -87,7 +87,8 @@ def test_counted_padding_is_wrong_unless_asked_for():
 def test_a_window_beyond_the_input_may_stay_until_opset_22(opset, verdict):
     pool = OneNode("MaxPool", RAMP, kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1, opset=opset)
     assert pool.verdict(row(1, 3, 5)) == "right"
-    assert pool.verdict(row(1, 3, 5, -3e38)) == verdict
+    assert pool.verdict(row(1, 3, 5, -np.inf)) == verdict
+    assert pool.verdict(row(1, 3, 5, 77)) == "wrong"
 
 
 def test_any_index_of_a_tied_maximum_passes():

@@ -84,7 +84,8 @@ def test_zero_points_per_row_and_per_column():
 
 def test_an_exact_tie_in_requantisation_follows_the_spec():
     node = OneNode("QLinearMatMul", u8([[1], [3]]), f32(0.5), u8(0), u8([[1]]), f32(1), u8(0), f32(1), u8(1))
-    assert (node.verdict(u8([[1], [3]])), node.verdict(u8([[2], [3]]))) == ("right", "wrong")
+    assert (node.verdict(u8([[1], [3]])), node.verdict(u8([[2], [3]]))) == ("right", "imprecise")
+    assert node.verdict(u8([[0], [3]])) == "wrong"
 
 
 def test_qlinear_conv_has_no_rule_for_ties():

@@ -24,17 +24,21 @@ def sum_bound(
     """For sums of `count` terms, with M as `magnitude`. N, the `norm`, matters in a half type and is else estimated."""
     size = np.abs(result)
     bound = _in_wide_type(magnitude, size, count, min(arithmetic.unit, precision(FLOAT32).unit))
-    is_repetitive = len(distinct_positions(np.asarray(result))) < FEW
-    if is_half(arithmetic.dtype):
-        norm = magnitude * min(1, 2 / math.sqrt(max(count, 1))) if norm is None else norm
-        bound = bound.plus(_rounded_to_half(magnitude, size, norm, arithmetic.unit))
-        if arithmetic.accumulates_in_half:
-            bound = bound.plus(_accumulated_in_half(magnitude, size, norm, count, arithmetic.unit))
-        elif is_repetitive:  # one error of such an accumulator can't be told from a factor
-            error = np.sum(_accumulated_in_half(magnitude, size, norm, count, arithmetic.unit).limit)
-            bound = replace(bound, lean=float(np.fmin(error / np.sum(size), STILL_GOOD_IN_HALVES)))
-    # Equal results come of equal terms, which round the same way at every step.
-    return replace(bound, drift=None) if is_repetitive else bound
+    distinct = len(distinct_positions(np.asarray(result)))
+    if distinct < FEW:  # the terms may be equal too, and then round the same way at every step
+        bound = replace(bound, drift=None)
+    if not is_half(arithmetic.dtype):
+        return bound
+    norm = magnitude * min(1, 2 / math.sqrt(max(count, 1))) if norm is None else norm
+    bound = bound.plus(_rounded_to_half(magnitude, size, norm, arithmetic.unit))
+    if not arithmetic.accumulates_in_half and not 0 < distinct < FEW:
+        return bound
+    further = _accumulated_in_half(magnitude, size, norm, count, arithmetic.unit)
+    if arithmetic.accumulates_in_half:
+        return bound.plus(further)
+    # So few errors of such an accumulator can't be told from a factor.
+    error = np.sum(further.own_error * (4 / math.sqrt(distinct)) + further.shared_error)
+    return replace(bound, lean=float(np.fmin(error / np.sum(size), STILL_GOOD_IN_HALVES)))
 
 
 def _in_wide_type(magnitude: Tensor, size: Tensor, count: int, unit: float) -> Bound:
@@ -59,11 +63,11 @@ def _rounded_to_half(magnitude: Tensor, size: Tensor, norm: Tensor, unit: float)
 def _accumulated_in_half(magnitude: Tensor, size: Tensor, norm: Tensor, count: int, unit: float) -> Bound:
     """Each partial sum is rounded. On its way to the result it wanders, with a mean square of N²/6 + result²/3.
 
-    A sum of terms of one sign also stagnates, as they fall below its last digit.
+    A sum of terms of one sign also stagnates, as they fall below its last digit. That sets in as K nears 1/u.
     """
     noise = 2 * _RMS_ROUNDING * unit * np.sqrt(count * (norm**2 / 6 + size**2 / 3))
     one_signed = np.fmin(size / magnitude, 1) ** 2
-    drift = size * np.minimum(unit * count / 8 * one_signed, STILL_GOOD_IN_HALVES)
+    drift = size * np.minimum(unit * count / 8 * min(unit * count / 4, 1) * one_signed, STILL_GOOD_IN_HALVES)
     return Bound(5 * noise + drift, noise, drift)
 
 
