@@ -13,7 +13,7 @@ from refinterp.judge.segments import outcome_of, segment_of, verdict_on
 from refinterp.judge.twin import MARGIN
 from refinterp.judge.waivers import Premise
 from refinterp.model.dtypes import is_float, is_half
-from refinterp.model.values import FEW, Data, Tensor, distinct_positions, tensors_in, widen
+from refinterp.model.values import FEW, Data, Tensor, Trace, distinct_positions, tensors_in, widen
 from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
 from refinterp.oracle.expectation import Expectation, Oracle, Outcome
 
@@ -67,7 +67,7 @@ def _by_techniques(oracle: Oracle, premise: Premise, wrong: Judgement, failed: l
         return None
     if in_halves := _in_halves(judgement):
         plain = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation)
-        judgement = verdict_on(oracle, _as_evident(plain, lenient, premise), premise.trace, wrong.tensors, _MARGIN)
+        judgement = _as_far_as_evident(oracle, plain, lenient, premise.trace, wrong.tensors)
     elif any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
         return None
     if judgement.status == "wrong" or judgement.error:
@@ -81,18 +81,17 @@ def _by_techniques(oracle: Oracle, premise: Premise, wrong: Judgement, failed: l
     return replace(judgement, status="imprecise", comparisons=comparisons, reason="", techniques=lenient.techniques)
 
 
-def _as_evident(plain: Outcome, lenient: Outcome, premise: Premise) -> Outcome:
-    """The allowances of the half-float techniques, cut down to the part of them that the result shows throughout.
+def _as_far_as_evident(oracle: Oracle, plain: Outcome, lenient: Outcome, trace: Trace, names: list[str]) -> Judgement:
+    """Judge by the allowances of the half-float techniques, cut down to the part that the result shows throughout.
 
     Such a technique leaves an error in every element. A result that is precise but for a factor, a channel or a tile
     was not made by one.
     """
-    expected = {
-        name: _between(plain.expected[name], wide, _evidence(premise.trace[name], plain.expected[name], wide))
-        for name, wide in lenient.expected.items()
-        if name in premise.trace
-    }
-    return replace(lenient, expected=expected)
+    if plain.error or lenient.error:
+        return verdict_on(oracle, plain if plain.error else lenient, trace, names)
+    part = max(_evidence(trace[name], plain.expected[name], lenient.expected[name]) for name in names)
+    expected = {name: _between(plain.expected[name], lenient.expected[name], part) for name in names}
+    return verdict_on(oracle, replace(lenient, expected=expected), trace, names, MARGIN + part * (_MARGIN - MARGIN))
 
 
 def _evidence(got: Data, plain: Expectation, lenient: Expectation) -> float:
@@ -121,7 +120,7 @@ def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectati
     leaning = (1 - part) * near.lean * np.abs(value)
     twin = replace(
         near,
-        noise=np.fmax(mixed(near.noise, far.noise), near.noise * (MARGIN / _MARGIN)),
+        noise=mixed(near.noise, far.noise),
         drift=mixed(near.drift, far.drift) + leaning,
         samples=[mixed(*pair) for pair in zip(near.samples, far.samples, strict=False)],
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refinterp.judge.elements import underflow
-from refinterp.model.dtypes import precision, round_to
+from refinterp.model.dtypes import is_representable, precision, round_to
 from refinterp.model.values import FEW, Tensor, distinct_positions, widen
 from refinterp.oracle.allowances.sampling import MULTIPLE
 from refinterp.oracle.expectation import Twin
@@ -72,7 +72,11 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
     found = slope(errors)
     chance = math.sqrt(np.sum((np.maximum(noise, grain) / scale * v) ** 2) * max(1, len(at) / _MOST_INDEPENDENT))
     # Data on a coarse grid, such as x + 0.1 within one binade, all rounds the same way.
-    honest = slope(np.copysign(drift, x)) + 4 * chance / energy + abs(slope(widen(round_to(x, dtype)) - x))
+    rounding = widen(round_to(x, dtype)) - x
+    of_grid = abs(slope(rounding))
+    if found > 0:  # sending ties away from zero is as near as sending them to even, and half-float sums often tie
+        of_grid += slope(np.where(is_representable(x - rounding, dtype), np.copysign(rounding, x), 0.0))
+    honest = slope(np.copysign(drift, x)) + 4 * chance / energy + of_grid
     if twin.samples:
         slopes = [slope(np.nan_to_num(some(sample) - x)) for sample in twin.samples]
         honest = max(honest, MULTIPLE * math.sqrt(np.mean(np.square(slopes))))

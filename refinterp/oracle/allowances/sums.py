@@ -56,8 +56,11 @@ def _in_wide_type(magnitude: Tensor, size: Tensor, count: int, unit: float) -> B
 
 
 def _rounded_to_half(magnitude: Tensor, size: Tensor, norm: Tensor, unit: float) -> Bound:
-    """The sum is kept in float32. Each term may be rounded, and so may the result, before and after a bias or scale."""
-    return Bound(unit * (3 * size + np.minimum(2 * magnitude, 6 * norm)), unit * (size + norm), 2 * unit * size)
+    """The sum is kept in float32. Each term may be rounded, and so may the result, before and after a bias or scale.
+
+    All elements share the rounding of a scale. Truncating both operands to TF32 shrinks them by 1.44 u.
+    """
+    return Bound(unit * (3 * size + np.minimum(2 * magnitude, 6 * norm)), unit * (size + norm), 1.5 * unit * size)
 
 
 def _accumulated_in_half(magnitude: Tensor, size: Tensor, norm: Tensor, count: int, unit: float) -> Bound:
@@ -79,7 +82,7 @@ def positive_sum_drift(terms: Tensor, axes: Sequence[int], arithmetic: Arithmeti
     plain = np.asarray(wide * count / 8)
     if arithmetic.accumulates_in_half:
         return plain + _drift_of(terms, axes, count, arithmetic.unit), 0.0
-    if len(distinct_positions(k.reduce("sum", terms, axes))) >= FEW or not terms.size:
+    if len(distinct_positions(k.reduce("sum", terms * terms, axes))) >= FEW or not terms.size:
         return plain, 0.0
     return plain, float(np.fmin(np.mean(_drift_of(terms, axes, count, arithmetic.unit)), STILL_GOOD_IN_HALVES))
 
