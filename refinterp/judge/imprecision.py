@@ -15,7 +15,7 @@ from refinterp.judge.waivers import Premise
 from refinterp.model.dtypes import is_float, is_half
 from refinterp.model.values import FEW, Data, Tensor, Trace, distinct_positions, tensors_in, widen
 from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
-from refinterp.oracle.expectation import Expectation, Oracle, Outcome
+from refinterp.oracle.expectation import Expectation, Oracle, Outcome, Twin
 
 _MARGIN = 0.8
 """Over a technique's noise, which is twice its RMS error. A term dropped from 4,096 costs 1.7 times what a float16
@@ -39,7 +39,8 @@ def as_imprecise(oracle: Oracle, premise: Premise, wrong: Judgement) -> Judgemen
         return judgement
     if judgement is None and len(nodes) <= _SHORT and all(_is_small(c, premise.trace[c.tensor]) for c in failed):
         judgement = replace(wrong, status="imprecise")
-    if judgement is None or len(nodes) > _SHORT:
+    is_telling = sum(x.size for c in failed for x in tensors_in(premise.trace[c.tensor])) >= FEW
+    if judgement is None or len(nodes) > _SHORT or not is_telling:
         return judgement
     # Such an error fits under a bound, which is less than a faulty reading does that predicts it.
     return None if any(Search(oracle, premise.trace, wrong).misreadings()) else judgement
@@ -104,7 +105,25 @@ def _evidence(got: Data, plain: Expectation, lenient: Expectation) -> float:
     noises = (np.broadcast_to(twin.noise, got.shape).flat[at] for twin in (plain.twin, lenient.twin))
     with np.errstate(all="ignore"):
         own = float(np.median(np.nan_to_num(np.divide(*noises), nan=1.0))) / 2
-    return min(5 * math.sqrt(max(compare("", got, lenient).scatter ** 2 - own**2, 0)), 1.0)
+        by_rows = _factors_of_rows(widen(got), widen(plain.value.data), plain.twin, lenient.twin)
+    by_elements = 5 * math.sqrt(max(compare("", got, lenient).scatter ** 2 - own**2, 0))
+    return min(max(by_elements, by_rows), 1.0)
+
+
+def _factors_of_rows(got: Tensor, value: Tensor, plain: Twin, lenient: Twin) -> float:
+    """A sum that a whole row is divided by leaves a factor of its own in each row. Gives how widely those factors
+    differ, as a part of the technique's further drift."""
+    if value.ndim < 2 or value[..., 0].size < FEW or plain.samples:
+        return 0.0
+    noise = np.broadcast_to(plain.noise, value.shape)
+    v, errors, further = (
+        np.nan_to_num(x / noise, posinf=0, neginf=0) for x in (value, got - value, lenient.drift - plain.drift)
+    )
+    energy = np.square(v).sum(-1)
+    factors, drifts = (np.nan_to_num((x * np.abs(v)).sum(-1) / energy) for x in (errors * np.sign(v), further))
+    spread = 1.48 * np.median(np.abs(factors - np.median(factors)))  # as a standard deviation
+    chance = np.median(energy**-0.5) / 2
+    return float(np.nan_to_num(10 * math.sqrt(max(spread**2 - chance**2, 0)) / np.median(drifts), posinf=0))
 
 
 def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectation:

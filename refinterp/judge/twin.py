@@ -34,7 +34,7 @@ class Slope:
     visible: float
     """How large it must be to stand out from the rest of the result's errors."""
     scatter: float
-    """The robust RMS of the errors that the factor leaves, over the twin's noise."""
+    """The RMS of the errors that the factor leaves, over the twin's noise. The worst fifth of them has no say."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
     honest = min(honest, slope(np.copysign(limits + grain, x)))
     rest = errors - found * x
     standing_out = 0.0 if len(at) < FEW else max(0.37, 6 / math.sqrt(len(at) - 1))  # at 0.37 it is 12% of the squares
-    scatter = float(np.median(np.abs(rest) / np.maximum(noise, grain))) / 0.6745
+    scatter = float(np.quantile(np.abs(rest) / np.maximum(noise, grain), 0.8)) / 1.28
     return Slope(found, honest, standing_out * math.sqrt(np.sum((rest / scale) ** 2) / energy), scatter)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,22 +18,41 @@ _SHORT = 32
 """So few terms can't drift far, even if they all round the same way."""
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What is known of the terms of each sum, beyond M."""
+
+    norm: Tensor | None = None
+    """N, which matters in a half type. By default it is that of normally distributed terms."""
+    partial: Tensor | float = 0.0
+    """Twice the mean size of the partial sums, in the given order. For terms of one sign that is the result itself."""
+    runs: Tensor | float = 0.0
+    """The share of the terms that equal the one before, and so round the same way."""
+
+    def wandering(self, count: int) -> Tensor:
+        """The noise that the rounding of those partial sums gives, in units of u."""
+        return np.asarray(self.partial * (math.sqrt(count) / 2 + self.runs * count / 4))
+
+
 def sum_bound(
-    magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithmetic, norm: Tensor | None = None
+    magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithmetic, terms: Terms | None = None
 ) -> Bound:
-    """For sums of `count` terms, with M as `magnitude`. N, the `norm`, matters in a half type and is else estimated."""
-    size = np.abs(result)
-    bound = _in_wide_type(magnitude, size, count, min(arithmetic.unit, precision(FLOAT32).unit))
+    """For sums of `count` terms, with M as `magnitude`."""
+    size, wide, terms = np.abs(result), min(arithmetic.unit, precision(FLOAT32).unit), terms or Terms()
+    bound = _in_wide_type(magnitude, size, count, wide)
+    if np.any(terms.partial):  # runs of both signs can cancel in the result while their errors don't
+        beyond = np.fmax(terms.partial - size, 0)
+        bound = bound.plus(Bound(wide * count / 2 * beyond, wide * terms.wandering(count), 0.0))
     distinct = len(distinct_positions(np.asarray(result)))
     if distinct < FEW:  # the terms may be equal too, and then round the same way at every step
         bound = replace(bound, drift=None)
     if not is_half(arithmetic.dtype):
         return bound
-    norm = magnitude * min(1, 2 / math.sqrt(max(count, 1))) if norm is None else norm
+    norm = magnitude * min(1, 2 / math.sqrt(max(count, 1))) if terms.norm is None else terms.norm
     bound = bound.plus(_rounded_to_half(magnitude, size, norm, arithmetic.unit))
     if not arithmetic.accumulates_in_half and not 0 < distinct < FEW:
         return bound
-    further = _accumulated_in_half(magnitude, size, norm, count, arithmetic.unit)
+    further = _accumulated_in_half(magnitude, size, replace(terms, norm=norm), count, arithmetic.unit)
     if arithmetic.accumulates_in_half:
         return bound.plus(further)
     # So few errors of such an accumulator can't be told from a factor.
@@ -63,12 +82,13 @@ def _rounded_to_half(magnitude: Tensor, size: Tensor, norm: Tensor, unit: float)
     return Bound(unit * (3 * size + np.minimum(2 * magnitude, 6 * norm)), unit * (size + norm), 1.5 * unit * size)
 
 
-def _accumulated_in_half(magnitude: Tensor, size: Tensor, norm: Tensor, count: int, unit: float) -> Bound:
+def _accumulated_in_half(magnitude: Tensor, size: Tensor, terms: Terms, count: int, unit: float) -> Bound:
     """Each partial sum is rounded. On its way to the result it wanders, with a mean square of N²/6 + result²/3.
 
     A sum of terms of one sign also stagnates, as they fall below its last digit. That sets in as K nears 1/u.
     """
-    noise = 2 * _RMS_ROUNDING * unit * np.sqrt(count * (norm**2 / 6 + size**2 / 3))
+    usual = 2 * _RMS_ROUNDING * np.sqrt(count * (np.square(np.asarray(terms.norm)) / 6 + size**2 / 3))
+    noise = unit * np.maximum(usual, terms.wandering(count))
     one_signed = np.fmin(size / magnitude, 1) ** 2
     drift = size * np.minimum(unit * count / 8 * min(unit * count / 4, 1) * one_signed, STILL_GOOD_IN_HALVES)
     return Bound(5 * noise + drift, noise, drift)
@@ -125,7 +145,7 @@ def product_bound(step: Step, count: int) -> Bound:
         squares = [np.square(widen(x)) if x is not None and is_float(x.dtype) else x for x in step.inputs]
         # A factor among the attributes is not squared, so N is held within what M permits.
         norm = np.clip(np.sqrt(step.again(*squares, absolute=True)[0]), magnitude / math.sqrt(max(count, 1)), magnitude)
-    return sum_bound(magnitude, step.result, count, step.summing(), norm)
+    return sum_bound(magnitude, step.result, count, step.summing(), Terms(norm))
 
 
 def sum_of_products(count: Callable[[Step], int]) -> Rule:
@@ -141,21 +161,17 @@ def as_rows(x: Tensor, axes: Sequence[int], shape: tuple[int, ...]) -> Tensor:
 
 
 def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -> Bound:
-    """The sum rule for a sum or a mean over `axes`, with the partial sums in place of the result.
-
-    A run of equal terms, such as a flat part of an image, rounds the same way each time. Runs of both signs can cancel
-    in the result while their errors don't. For terms of one sign, twice the mean partial sum is the result itself.
-    """
+    """The sum rule for a sum or a mean over `axes`, whose terms can be looked at. A flat part of an image is a run."""
     rows = as_rows(x, axes, step.result.shape)
     count = rows.shape[-1]
+
+    def total(terms: Tensor) -> Tensor:
+        return k.reduce("sum", terms, -1, keepdims=False)
+
     divisor = count if mean else 1
-    magnitude = k.reduce("sum", np.abs(rows), -1, keepdims=False) / divisor
-    partial = k.reduce("sum", np.abs(k.accumulate("sum", rows, -1)), -1, keepdims=False) * (2 / (count + 1) / divisor)
-    runs = np.count_nonzero(rows[..., 1:] == rows[..., :-1], axis=-1) / max(count, 1)
-    size = np.abs(step.result)
-    norm = np.sqrt(k.reduce("sum", rows * rows, -1, keepdims=False)) / divisor if is_half(step.dtype) else None
-    bound = sum_bound(magnitude, size, count + mean, step.summing(), norm)
-    wide = min(step.unit, precision(FLOAT32).unit)
-    # Unequal neighbours round independently, so only the share of equal ones drifts.
-    wandering = wide * partial * (math.sqrt(count) / 2 + runs * count / 4)
-    return bound.plus(Bound(wide * count / 2 * np.fmax(partial - size, 0), wandering, 0.0))
+    terms = Terms(
+        norm=np.sqrt(total(rows * rows)) / divisor if is_half(step.dtype) else None,
+        partial=total(np.abs(k.accumulate("sum", rows, -1))) * (2 / (count + 1) / max(divisor, 1)),
+        runs=np.count_nonzero((rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] != 0), axis=-1) / max(count, 1),
+    )
+    return sum_bound(total(np.abs(rows)) / divisor, step.result, count + mean, step.summing(), terms)

@@ -12,7 +12,7 @@ from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.masks import swamped, with_mask
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, by_sensitivity
-from refinterp.oracle.allowances.sums import sum_bound
+from refinterp.oracle.allowances.sums import Terms, sum_bound
 from refinterp.oracle.context import Context, Subgraph
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.cast import float_type
@@ -131,7 +131,7 @@ def _attend(
 def _product_bound(a: Tensor, b: Tensor, result: Tensor, factor: float, step: Step) -> Bound:
     magnitude = grouped_matmul(a, b, absolute=True) * factor
     norm = np.sqrt(grouped_matmul(a * a, b * b)) * factor if is_half(step.dtype) else None
-    return sum_bound(magnitude, result, a.shape[3], step.summing(), norm)
+    return sum_bound(magnitude, result, a.shape[3], step.summing(), Terms(norm))
 
 
 def _attention_bound(step: Step) -> Bounds:

@@ -56,7 +56,7 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 _TILE_REACH = 7
 """Winograd's largest usual tile has 8 elements a side, so an output can feel an input this far beyond its window."""
-_WINOGRAD, _HALF_WINOGRAD, _FFT = 60.0, 4.0, 8.0
+_WINOGRAD, _HALF_WINOGRAD, _FFT = 60.0, 6.0, 8.0
 """Their noise, in units of u times `_transform_scale`. Half floats are used with small tiles only."""
 
 
