@@ -58,14 +58,15 @@ def _compare_tensor(
         return _by_element(name, got, value, limit, expected, dtype)[0]
 
     twin = expected.twin or Twin(0.0, limit)
-    quick = _within_plain_limit(name, got, value, limit, twin, dtype, margin) if expected.signed_zeros is None else None
+    is_plain = expected.signed_zeros is None and expected.reachable is None
+    quick = _within_plain_limit(name, got, value, limit, twin, dtype, margin) if is_plain else None
     if quick is not None:
         (comparison, is_typical), near = quick, got
     else:
         (comparison, near), is_typical = _by_element(name, got, value, limit, expected, dtype), False
     if not is_typical and expected.twin is not None:
         errors = np.subtract(near, value, dtype=np.float64)
-        spread = spread_of(np.nan_to_num(errors / typical_error(value, twin, dtype, margin), copy=False), value)
+        spread = spread_of(np.asarray(np.nan_to_num(errors / typical_error(value, twin, dtype, margin))), value)
         comparison = _with_spread(comparison, spread, got, value, limit)
     return _with_slope(comparison, slope_of(near, value, limit, twin, dtype), got, value, limit, twin, dtype)
 

@@ -16,6 +16,8 @@ def excess_of(got: Tensor, value: Tensor, limit: Tensor | float, expected: Expec
     if expected.plausible is not None and is_open.any():
         passes = (gaps == 0) | (is_open & expected.plausible(widen(got)))
         limits = np.where(is_open, 0.0, limits)
+    if expected.reachable is not None:
+        limits = np.where(expected.reachable(widen(got)), limits, 0.0)
     if expected.neighbour is not None:
         passes |= distance(got, expected.neighbour) == 0
     if is_float(dtype):

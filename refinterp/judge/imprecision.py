@@ -90,24 +90,34 @@ def _as_far_as_evident(oracle: Oracle, plain: Outcome, lenient: Outcome, trace: 
     """
     if plain.error or lenient.error:
         return verdict_on(oracle, plain if plain.error else lenient, trace, names)
-    part = max(_evidence(trace[name], plain.expected[name], lenient.expected[name]) for name in names)
-    expected = {name: _between(plain.expected[name], lenient.expected[name], part) for name in names}
-    return verdict_on(oracle, replace(lenient, expected=expected), trace, names, MARGIN + part * (_MARGIN - MARGIN))
+    unevenness = max(technique.unevenness for offered in lenient.techniques.values() for technique in offered)
+    pairs = {name: (plain.expected[name], lenient.expected[name]) for name in names}
+    part = max(_evidence(trace[name], *pair, unevenness) for name, pair in pairs.items())
+    expected = {name: _between(*pair, part) for name, pair in pairs.items()}
+    still_plain = max(_noise_ratio(plain.expected[name], expected[name]) for name in names)
+    margin = _MARGIN + (MARGIN - _MARGIN) * still_plain
+    return verdict_on(oracle, replace(lenient, expected=expected), trace, names, margin)
 
 
-def _evidence(got: Data, plain: Expectation, lenient: Expectation) -> float:
-    """How much of the technique's further noise the result has, from 0 to 1, with a factor of 5 to spare."""
+def _noise_ratio(low: Expectation, high: Expectation) -> float:
+    at = distinct_positions(low.value.data) if low.twin and high.twin else []
+    if low.twin is None or high.twin is None or not len(at):
+        return 1.0
+    noises = (np.broadcast_to(twin.noise, low.value.data.shape).flat[at] for twin in (low.twin, high.twin))
+    with np.errstate(all="ignore"):
+        return min(float(np.median(np.nan_to_num(np.divide(*noises), nan=1.0))), 1.0)
+
+
+def _evidence(got: Data, plain: Expectation, lenient: Expectation, unevenness: float) -> float:
+    """How much of the technique's further noise the result has, from 0 to 1."""
     if plain.twin is None or lenient.twin is None:
         return 0.0
-    at = distinct_positions(plain.value.data)
-    if len(at) < FEW:
+    if len(distinct_positions(plain.value.data)) < FEW:
         return 1.0
-    noises = (np.broadcast_to(twin.noise, got.shape).flat[at] for twin in (plain.twin, lenient.twin))
     with np.errstate(all="ignore"):
-        own = float(np.median(np.nan_to_num(np.divide(*noises), nan=1.0))) / 2
         by_rows = _factors_of_rows(widen(got), widen(plain.value.data), plain.twin, lenient.twin)
-    by_elements = 5 * math.sqrt(max(compare("", got, lenient).scatter ** 2 - own**2, 0))
-    return min(max(by_elements, by_rows), 1.0)
+    scatter, own = compare("", got, lenient).scatter, _noise_ratio(plain, lenient) / 2
+    return min(max(unevenness * math.sqrt(max(scatter**2 - own**2, 0)), by_rows), 1.0)
 
 
 def _factors_of_rows(got: Tensor, value: Tensor, plain: Twin, lenient: Twin) -> float:

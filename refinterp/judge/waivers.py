@@ -71,7 +71,7 @@ def _carries_rounding(oracle: Oracle, trace: Trace, name: str) -> bool:
         seen.add(name)
         nodes = ancestors(model, [name], trace)
         if not all(other in trace or other in model.weights for other in boundary(nodes)):
-            return True
+            continue  # the target was fed it
         [outcome] = oracle.expect(nodes, trace, [name], allowances=False)
         if outcome.error or outcome.step is None:
             return True
@@ -110,7 +110,7 @@ def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callab
         [plain] = screen(oracle, trace, judgement.tensors)
         is_doubtful = judgement.status == "unchecked" or plain.worst.is_scaled or plain.rule.edge is not Edge.SMOOTH
         second = alone() if is_doubtful else None
-        if second is not None and second.status == "wrong":
+        if second is not None and (second.status == "wrong" or Waiver.WIDER in second.waivers):
             return replace(plain, status="wrong")
         return judgement if second is None or judgement.passed else replace(second, waivers=judgement.waivers)
     if judgement.status != "wrong" or judgement.worst.mismatch is None:
@@ -122,7 +122,8 @@ def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callab
     else:
         return judgement
     second = alone()
-    return judgement if second is None or second.status == "wrong" else replace(second, waivers=(waiver,))
+    is_right_alone = second is not None and second.status != "wrong" and Waiver.WIDER not in second.waivers
+    return replace(second, waivers=(waiver,)) if second and is_right_alone else judgement
 
 
 def when_right_uncut(wrong: Judgement) -> Judgement:

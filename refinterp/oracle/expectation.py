@@ -60,6 +60,8 @@ class Expectation:
     twin: Twin | None = None
     plausible: Callable[[Tensor], Tensor] | None = None
     signed_zeros: Tensor | None = None
+    reachable: Callable[[Tensor], Tensor] | None = None
+    """For a discrete result, tells which values within the limits rounding can really bring about."""
 
 
 @dataclass(frozen=True)
@@ -290,4 +292,5 @@ def _sampled(sampled: Sampled, bound: Bound, rule: Rule, evaluation: Evaluation)
     if _is_float_tensor(value):
         noise = np.fmax(np.fmax(spreads[0].own_error, bound.own_error), floors[0])
         twin = Twin(noise, bound.shared_error, sampled.lean, [widen(x.data) for x in sampled.samples])
-    return Expectation(value, limits, bound.neighbour, twin)
+    reachable = None if np.any(bound.limit) else sampled.reachable
+    return Expectation(value, limits, bound.neighbour, twin, reachable=reachable)

@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import refinterp
 from tests.checking.graphs import found
+from tests.judge.recordings import check_tensors, outcome
 from tests.planted import check_planted
 from tests.real_models import kokoro_inputs, piper_inputs, real_model
 
@@ -60,3 +62,30 @@ def test_a_fault_only_as_shipped_is_shrunk_to_a_few_nodes(name, inputs):
     assert fault.kind == "optimizer"
     assert planted in fault.nodes
     assert len(fault.nodes) <= 5
+
+
+def recorded_outputs(name, seed):
+    """Two sequences, the second one padded, and onnxruntime's output for them."""
+    session = onnxruntime.InferenceSession(real_model(name))
+    tokens = {
+        "input_ids": np.random.default_rng(seed).integers(1000, 20000, (2, 24)),
+        "attention_mask": (np.arange(24) < [[24], [17]]).astype(np.int64),
+        "token_type_ids": np.zeros((2, 24), np.int64),
+    }
+    feeds = {info.name: tokens[info.name] for info in session.get_inputs()}
+    return feeds, session.get_outputs()[0].name, session.run(None, feeds)[0]
+
+
+@pytest.mark.parametrize(("name", "error"), [("minilm", 0.001), ("minilm-fp16", 0.1), ("distilgpt2", 0.001)])
+def test_a_recording_of_the_final_outputs_passes_only_if_it_is_right(name, error):
+    feeds, output, y = recorded_outputs(name, 0)
+    recordings = [y, recorded_outputs(name, 1)[2], 0 * y, y * y.dtype.type(1 + error)]
+    results = [check_tensors(real_model(name), feeds, {output: recording}) for recording in recordings]
+    assert [outcome(result) for result in results] == ["pass", "fail", "fail", "fail"]
+
+
+def test_t5_has_two_honest_results_in_float16():
+    feeds, output, y = recorded_outputs("t5-encoder-fp16", 0)
+    recordings = [y, 0 * y, recorded_outputs("t5-encoder-fp16", 1)[2]]
+    results = [check_tensors(real_model("t5-encoder-fp16"), feeds, {output: recording}) for recording in recordings]
+    assert [outcome(result) for result in results] == ["pass overflow", "pass overflow waived", "fail overflow"]

@@ -1,5 +1,6 @@
 """The generated cases: that they are valid, and what they show about the oracle beside onnxruntime."""
 
+import itertools
 from random import Random
 
 import numpy as np
@@ -74,14 +75,24 @@ def test_onnxruntime_runs_most_cases_of_an_intricate_operator(operator):
     assert sum(on_onnxruntime(generate(operator, Random(seed))) is not None for seed in range(20)) >= 8
 
 
+def spoil(result):
+    """None for a result with nothing to spoil, and for other floats than float32, which have tests of their own."""
+    data, dtype = result
+    if not data.size or (dtype != np.float32 and dtype.kind not in "biu"):
+        return None
+    if dtype == np.float32:
+        return np.asarray(data * 1.001, dtype) if np.any(np.isfinite(data) & (abs(data) > 1e-3)) else None
+    return np.asarray(~data if dtype.kind == "b" else data ^ dtype.type(2))
+
+
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_an_error_of_a_thousandth_is_caught(operator):
-    for seed in range(4):
-        case = generate(operator, Random(seed))
-        name, result = next(iter(refinterp.Interpreter(case.model).run_typed(case.feeds).items()))
-        if result.dtype == np.float32 and np.any(np.isfinite(result.data) & (abs(result.data) > 1e-3)):
-            spoiled = np.asarray(result.data * 1.001, np.float32)
-            assert verdicts(case.model, case.feeds, {name: spoiled}) == {"wrong"}, seed
+    """Or an error of two in an integer, since a near-tie may be one off."""
+    cases = (generate(operator, Random(seed)) for seed in range(40))
+    results = ((case, *next(iter(refinterp.Interpreter(case.model).run_typed(case.feeds).items()))) for case in cases)
+    spoiled = ((case, name, y) for case, name, result in results if (y := spoil(result)) is not None)
+    judged = [verdicts(case.model, case.feeds, {name: y}) for case, name, y in itertools.islice(spoiled, 4)]
+    assert judged == [{"wrong"}] * 4
 
 
 def test_cases_vary_in_opset_type_rank_attributes_and_weights():

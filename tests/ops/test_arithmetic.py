@@ -120,3 +120,7 @@ def test_a_half_type_may_round_a_threshold():
     assert float(x[0]) > 0.3
     node = OneNode("ThresholdedRelu", x, alpha=0.3)
     assert [node.verdict(x * np.float16(kept)) for kept in ([1, 1], [0, 1], [0, 0])] == ["right", "right", "wrong"]
+
+
+def test_an_odd_exponent_beyond_float64_keeps_the_sign():
+    assert evaluate("Pow", np.float32([-1, -1, 1]), np.int64([2**53 + 1, 2**53 + 2, 2**53 + 1])).tolist() == [-1, 1, 1]

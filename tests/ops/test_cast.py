@@ -105,3 +105,21 @@ def test_bit_cast():
     assert evaluate("BitCast", np.array([-1], ml_dtypes.int4), to=T.FLOAT4E2M1, opset=26).tolist() == [-6]
     with pytest.raises(InvalidNode, match="same width"):
         evaluate("BitCast", np.int8([1]), to=T.INT4, opset=26)
+
+
+def test_an_int64_just_above_a_tie_of_bfloat16_is_rounded_once():
+    tie = 2**60 + 2**52
+    results = evaluate("Cast", np.int64([tie + 1, tie, -tie - 1, tie - 1]), to=T.BFLOAT16)
+    assert results.tolist() == [2**60 + 2**53, 2**60, -(2**60) - 2**53, 2**60]
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(6, "right"), (0, "wrong")])
+def test_nan_becomes_six_in_float4(value, verdict):
+    cast = OneNode("Cast", np.float32([np.nan, 1]), to=T.FLOAT4E2M1, opset=23)
+    assert cast.verdict(np.array([value, 1], ml_dtypes.float4_e2m1fn)) == verdict
+
+
+@pytest.mark.parametrize(("zero", "verdict"), [(-0.0, "right"), (0.0, "wrong")])
+def test_float8_keeps_the_sign_of_a_zero(zero, verdict):
+    cast = OneNode("Cast", np.float32([-0.0, 1]), to=T.FLOAT8E4M3FN, opset=21)
+    assert cast.verdict(np.array([zero, 1], ml_dtypes.float8_e4m3fn)) == verdict

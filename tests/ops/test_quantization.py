@@ -150,3 +150,9 @@ def test_packed_formats_agree_with_onnx_reference(name, elements, size):
     model, feeds = single_node("DequantizePacked", payload, **options)
     [expected] = onnx.reference.ReferenceEvaluator(model).run(None, feeds)
     assert_array_equal(evaluate("DequantizePacked", payload, **options), expected)
+
+
+@pytest.mark.parametrize(("saturate", "value", "verdict"), [(0, np.nan, "right"), (0, 240, "wrong"), (1, 2, "wrong")])
+def test_an_infinity_that_is_not_saturated_becomes_nan_in_fnuz(saturate, value, verdict):
+    node = OneNode("QuantizeLinear", f32([np.inf, 1]), f32(1), opset=24, output_dtype=18, saturate=saturate)
+    assert node.verdict(np.array([value, 1], ml_dtypes.float8_e4m3fnuz)) == verdict

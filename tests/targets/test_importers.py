@@ -56,7 +56,13 @@ def test_mxnet_faults_are_not_masked(nodes, weights, opset):
 )
 def test_no_mxnet_fault_is_created(nodes, outputs, opset):
     result = check(make_model(nodes, IMAGE, outputs, opset=opset), "mxnet", IMAGE)
-    assert result.verdict == "pass" and result.judged == len(nodes)
+    assert result.verdict == "pass" and result.judged == sum(n.op_type != "Constant" for n in nodes)
+
+
+def test_what_a_rewrite_computed_beforehand_is_not_judged():
+    nodes = [node("Constant", "", "c", value_floats=[2.0]), node("Add", "x,c", "y")]
+    assert [score.status for score in check(make_model(nodes, IMAGE), "mxnet", IMAGE).scores] == ["unchecked", "right"]
+    assert named(check(make_model(nodes, IMAGE, ["y", "c"]), "mxnet", IMAGE)) == {("unchecked", "c")}
 
 
 @pytest.mark.parametrize("target", ["tensorflow", "onnx2tf", "openvino"])

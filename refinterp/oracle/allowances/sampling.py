@@ -5,7 +5,7 @@ discrete result could have gone the other way.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -53,6 +53,8 @@ class Sampled:
     """For a discrete result, how far the error bound on its inputs can move it."""
     chaotic: bool = False
     """It has passed through a node with no closed form, which may feed its errors back."""
+    reachable: Callable[[Tensor], Tensor] | None = None
+    """Tells which values within `reach` those moves lead to."""
 
     def sample(self, index: int) -> Typed:
         return self.samples[index] if self.samples else self.value
@@ -147,15 +149,17 @@ class Sampler:
         chaotic = rule.bound is None or any(value.chaotic for value in scope.values())
         found = []
         for position, (result, bound) in enumerate(zip(results, bounds, strict=True)):
-            samples, reach = [run[position] for run in runs], None
+            samples, reach, reachable = [run[position] for run in runs], None, None
             if tries and isinstance(result.data, np.ndarray):
-                samples, reach = _cross_edges(result, samples, [run[position].data for run in tries], rule.edge)
+                attempts = [run[position].data for run in tries]
+                samples, reach = _cross_edges(result, samples, attempts, rule.edge)
+                reachable = _reachable([result.data, *attempts], rule.edge) if reach.any() else None
             rounding = _Rounding.of(result, bound, step.lowered or result.dtype, exact_inputs=not moved)
             samples = [self._perturb(x, result, rounding, call.node, index) for index, x in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
                 samples = []
             reach = None if rule.edge is Edge.KINK else reach
-            found.append(Sampled(result, tuple(samples), max(lean, bound.lean), reach, chaotic))
+            found.append(Sampled(result, tuple(samples), max(lean, bound.lean), reach, chaotic, reachable))
         return found
 
     def with_error(self, sampled: Sampled, bound: Bound) -> Sampled:
@@ -165,7 +169,7 @@ class Sampler:
         if rounding.noise is None:
             return sampled
         samples = (self._perturb(sampled.sample(index), value, rounding, None, index) for index in range(SAMPLES))
-        return replace(sampled, samples=tuple(samples), reach=None)
+        return replace(sampled, samples=tuple(samples), reach=None, reachable=None)
 
     def _run_sample(self, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, index: int) -> list[Typed]:
         self._index = index
@@ -254,6 +258,25 @@ def _cross_edges(
     if missed.any():
         samples = [Typed(np.where(missed, furthest, widen(samples[0].data)), result.dtype), *samples[1:]]
     return samples, np.asarray(reach)
+
+
+def _reachable(seen: Sequence[Tensor], edge: Edge) -> Callable[[Tensor], Tensor] | None:
+    """A threshold is crossed one way, and not the other. An index jumps to its rival, and to none in between.
+
+    The tries can miss one of many rivals, so where they found more than three, all between them pass.
+    """
+    is_index = edge is Edge.ORDER and seen[0].dtype.kind in "iu"
+    if not (is_index or (edge is Edge.JUMP and is_integer(seen[0].dtype))):
+        return None
+
+    def reachable(got: Tensor) -> Tensor:
+        ordered = np.sort(np.stack([x.astype(np.float64) for x in seen]), axis=0)
+        got = got.astype(np.float64)
+        between = ~((got < ordered[0]) | (got > ordered[-1]))
+        is_crowded = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0) >= 3
+        return between & (is_crowded | (ordered == got).any(axis=0)) if is_index else between
+
+    return reachable
 
 
 def _stepped(data: Tensor, step: Tensor) -> Tensor:

@@ -12,10 +12,13 @@ class Technique:
     name: str
     in_halves: bool = False
     """It rounds to a half type on the way. Its errors are as large as many bugs, so they must show throughout."""
+    unevenness: float = 3.0
+    """Its noise may be this many times the RMS error that the bulk of such a result shows."""
 
 
 TRANSFORMS = Technique("Winograd or FFT convolution")
-HALF_TRANSFORMS = Technique("Winograd convolution in half floats", in_halves=True)
+HALF_TRANSFORMS = Technique("Winograd convolution in half floats", in_halves=True, unevenness=8.0)
+"""Its error is largest in the corners of each tile."""
 ONE_PASS = Technique("one-pass variance")
 SHORT_POLYNOMIAL = Technique("a short polynomial")
 HALF_ACCUMULATOR = Technique("a half-float accumulator", in_halves=True)
