@@ -86,7 +86,7 @@ def _by_element(
         return comparison, got
     got, value = widen(got), widen(value)
     gaps = distance(got, value)
-    near = np.where(~np.isfinite(gaps) | np.isinf(limits) | (excess == 0) & (gaps > limits), value, got)
+    near = np.asarray(np.where(~np.isfinite(gaps) | np.isinf(limits) | (excess == 0) & (gaps > limits), value, got))
     largest = np.max(gaps, initial=0, where=excess > 0)
     error = _in_units(largest, np.abs(value).max(initial=0, where=np.isfinite(value)), dtype)
     return replace(

@@ -1,25 +1,30 @@
 """Tells a result that is less precise from one that is wrong."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from refinterp.judge import waivers
-from refinterp.judge.compare import compare
+from refinterp.judge.evidence import TECHNIQUE_MARGIN, as_far_as_evident, repeats_in_tiles
 from refinterp.judge.judgement import Comparison, Judgement
 from refinterp.judge.search import Search
 from refinterp.judge.segments import outcome_of, segment_of, verdict_on
 from refinterp.judge.twin import MARGIN
 from refinterp.judge.waivers import Premise
-from refinterp.model.dtypes import is_float, is_half
-from refinterp.model.values import FEW, Data, Tensor, Trace, distinct_positions, tensors_in, widen
-from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
-from refinterp.oracle.expectation import Expectation, Oracle, Outcome, Twin
+from refinterp.model.dtypes import from_onnx, is_float, is_half
+from refinterp.model.extract import boundary
+from refinterp.model.graph import Node
+from refinterp.model.values import FEW, Data, Trace, tensors_in, widen
+from refinterp.oracle.allowances.techniques import (
+    IN_HALVES,
+    LARGE_TILES,
+    STILL_GOOD,
+    STILL_GOOD_IN_HALVES,
+    USUAL,
+    Technique,
+)
+from refinterp.oracle.expectation import Oracle, Outcome
 
-_MARGIN = 0.8
-"""Over a technique's noise, which is twice its RMS error. A term dropped from 4,096 costs 1.7 times what a float16
-accumulator does, so there is no room for more."""
 _SHORT = 8
 """Nodes. Only a segment this short can be searched for every faulty reading."""
 _SMALL = 1e-4
@@ -33,127 +38,73 @@ _WORST_ORDER = 12
 def as_imprecise(oracle: Oracle, premise: Premise, wrong: Judgement) -> Judgement | None:
     """A named technique accounts for the error. Or the error is small, and no faulty reading fits it."""
     failed = [comparison for comparison in wrong.comparisons if not comparison.passed]
-    nodes = segment_of(oracle, wrong.node, premise.trace)
-    judgement = _by_techniques(oracle, premise, wrong, failed)
-    if judgement is not None and not _in_halves(judgement):
-        return judgement
-    if judgement is None and len(nodes) <= _SHORT and all(_is_small(c, premise.trace[c.tensor]) for c in failed):
-        judgement = replace(wrong, status="imprecise")
-    is_telling = sum(x.size for c in failed for x in tensors_in(premise.trace[c.tensor])) >= FEW
-    if judgement is None or len(nodes) > _SHORT or not is_telling:
-        return judgement
-    # Such an error fits under a bound, which is less than a faulty reading does that predicts it.
-    return None if any(Search(oracle, premise.trace, wrong).misreadings()) else judgement
-
-
-def _in_halves(judgement: Judgement) -> bool:
-    return any(technique.in_halves for offered in judgement.techniques.values() for technique in offered)
-
-
-def _by_techniques(oracle: Oracle, premise: Premise, wrong: Judgement, failed: list[Comparison]) -> Judgement | None:
-    types = [x.dtype for x in tensors_in([*premise.trace.values(), *oracle.model.weights.values()])]
-    has_halves = any(map(is_half, types)) or bool(oracle.lowerings)
     floats = [c for c in failed if any(is_float(x.dtype) for x in tensors_in(premise.trace[c.tensor]))]
-    if not has_halves and any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
+    nodes = segment_of(oracle, wrong.node, premise.trace)
+    has_halves = _has_halves(oracle, nodes, premise.trace)
+    if any(c.relative_error > (STILL_GOOD_IN_HALVES if has_halves else STILL_GOOD) for c in floats):
+        return _if_small(oracle, premise, wrong, nodes)
+    # A target that uses a technique on halves may also keep more precision than it exposes.
+    lenient = (waivers.wider(oracle, premise, wrong) if has_halves else None) or premise
+
+    def admitting(techniques: frozenset[Technique]) -> Outcome:
+        return outcome_of(oracle, lenient.trace, wrong.tensors, lenient.evaluation.afresh(techniques=techniques))
+
+    def accounts_for_it(outcome: Outcome) -> Judgement | None:
+        judgement = verdict_on(
+            oracle, outcome, lenient.trace, wrong.tensors, MARGIN if has_halves else TECHNIQUE_MARGIN
+        )
+        return None if judgement.status == "wrong" else _accounted_for(judgement, outcome, sharp_as=wrong)
+
+    is_scaled = any(comparison.is_scaled for comparison in floats)
+    if (is_scaled and not has_halves) or (usual := admitting(USUAL)).error:
         return None
-    if any(comparison.relative_error > STILL_GOOD_IN_HALVES for comparison in floats):
-        return None
-    # A target that accumulates in halves may also keep more precision than it exposes.
-    premise = (waivers.wider(oracle, premise, wrong) if has_halves else None) or premise
-    lenient = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation.afresh(techniques=True))
-    judgement = replace(
-        verdict_on(oracle, lenient, premise.trace, wrong.tensors, _MARGIN), techniques=lenient.techniques
-    )
-    if not lenient.techniques or judgement.status == "wrong":
-        return None
-    if in_halves := _in_halves(judgement):
-        plain = outcome_of(oracle, premise.trace, wrong.tensors, premise.evaluation)
-        judgement = _as_far_as_evident(oracle, plain, lenient, premise.trace, wrong.tensors)
-    elif any(c.is_scaled or c.relative_error > STILL_GOOD for c in floats):
-        return None
-    if judgement.status == "wrong" or judgement.error:
-        return None
-    # A factor fails by the plain slope test, or in halves by the new one, and at the latest by losing the result.
-    tested = judgement.comparisons if in_halves else wrong.comparisons
+    if usual.techniques and not is_scaled:
+        if found := accounts_for_it(usual):
+            return found
+        is_tiled = any(repeats_in_tiles(lenient.trace[c.tensor], usual.expected[c.tensor].value.data) for c in floats)
+        if is_tiled and (found := accounts_for_it(admitting(USUAL | {LARGE_TILES}))):
+            return found
+    if has_halves:
+        every = admitting(USUAL | IN_HALVES)
+        if every.techniques != usual.techniques and not every.error:
+            judgement = as_far_as_evident(oracle, usual, every, lenient.trace, wrong.tensors)
+            if judgement.status != "wrong" and not _has_faulty_reading(oracle, premise, wrong):
+                return _accounted_for(judgement, every, sharp_as=judgement)
+    return _if_small(oracle, premise, wrong, nodes)
+
+
+def _has_halves(oracle: Oracle, nodes: list[Node], trace: Trace) -> bool:
+    """Whether the segment reads, writes or casts to a half type, or was asked to work in one."""
+    model = oracle.model
+    tensors = [trace.get(name, model.weights.get(name)) for name in (*boundary(nodes), *nodes[-1].writes)]
+    casts = [a.i for node in nodes if node.op_type == "Cast" for a in node.proto.attribute if a.name == "to" and a.i]
+    types = [*(x.dtype for x in tensors_in(tensors)), *map(from_onnx, casts)]
+    return any(map(is_half, types)) or any(lowering.stores for lowering in oracle.lowerings)
+
+
+def _accounted_for(judgement: Judgement, outcome: Outcome, sharp_as: Judgement) -> Judgement:
+    """A factor fails by the slope test of `sharp_as`, and at the latest by losing the result."""
     comparisons = tuple(
-        replace(c, sharpness=test.sharpness and min(test.sharpness, STILL_GOOD_IN_HALVES + c.relative_error))
-        for c, test in zip(judgement.comparisons, tested, strict=True)
+        replace(own, sharpness=test.sharpness and min(test.sharpness, STILL_GOOD_IN_HALVES + own.relative_error))
+        for own, test in zip(judgement.comparisons, sharp_as.comparisons, strict=True)
     )
-    return replace(judgement, status="imprecise", comparisons=comparisons, reason="", techniques=lenient.techniques)
+    return replace(judgement, status="imprecise", comparisons=comparisons, reason="", techniques=outcome.techniques)
 
 
-def _as_far_as_evident(oracle: Oracle, plain: Outcome, lenient: Outcome, trace: Trace, names: list[str]) -> Judgement:
-    """Judge by the allowances of the half-float techniques, cut down to the part that the result shows throughout.
-
-    Such a technique leaves an error in every element. A result that is precise but for a factor, a channel or a tile
-    was not made by one.
-    """
-    if plain.error or lenient.error:
-        return verdict_on(oracle, plain if plain.error else lenient, trace, names)
-    unevenness = max(technique.unevenness for offered in lenient.techniques.values() for technique in offered)
-    pairs = {name: (plain.expected[name], lenient.expected[name]) for name in names}
-    part = max(_evidence(trace[name], *pair, unevenness) for name, pair in pairs.items())
-    expected = {name: _between(*pair, part) for name, pair in pairs.items()}
-    still_plain = max(_noise_ratio(plain.expected[name], expected[name]) for name in names)
-    margin = _MARGIN + (MARGIN - _MARGIN) * still_plain
-    return verdict_on(oracle, replace(lenient, expected=expected), trace, names, margin)
+def _if_small(oracle: Oracle, premise: Premise, wrong: Judgement, nodes: list[Node]) -> Judgement | None:
+    is_small = len(nodes) <= _SHORT and all(
+        c.passed or _is_small(c, premise.trace[c.tensor]) for c in wrong.comparisons
+    )
+    return replace(wrong, status="imprecise") if is_small and not _has_faulty_reading(oracle, premise, wrong) else None
 
 
-def _noise_ratio(low: Expectation, high: Expectation) -> float:
-    at = distinct_positions(low.value.data) if low.twin and high.twin else []
-    if low.twin is None or high.twin is None or not len(at):
-        return 1.0
-    noises = (np.broadcast_to(twin.noise, low.value.data.shape).flat[at] for twin in (low.twin, high.twin))
+def _has_faulty_reading(oracle: Oracle, premise: Premise, wrong: Judgement) -> bool:
+    """A reading that predicts the error says more than a bound that it fits under. With few elements, any may."""
+    if sum(x.size for x in tensors_in([premise.trace[name] for name in wrong.tensors])) < FEW:
+        return False
+    search = Search(oracle, premise.trace, wrong)
     with np.errstate(all="ignore"):
-        return min(float(np.median(np.nan_to_num(np.divide(*noises), nan=1.0))), 1.0)
-
-
-def _evidence(got: Data, plain: Expectation, lenient: Expectation, unevenness: float) -> float:
-    """How much of the technique's further noise the result has, from 0 to 1."""
-    if plain.twin is None or lenient.twin is None:
-        return 0.0
-    if len(distinct_positions(plain.value.data)) < FEW:
-        return 1.0
-    with np.errstate(all="ignore"):
-        by_rows = _factors_of_rows(widen(got), widen(plain.value.data), plain.twin, lenient.twin)
-    scatter, own = compare("", got, lenient).scatter, _noise_ratio(plain, lenient) / 2
-    return min(max(unevenness * math.sqrt(max(scatter**2 - own**2, 0)), by_rows), 1.0)
-
-
-def _factors_of_rows(got: Tensor, value: Tensor, plain: Twin, lenient: Twin) -> float:
-    """A sum that a whole row is divided by leaves a factor of its own in each row. Gives how widely those factors
-    differ, as a part of the technique's further drift."""
-    if value.ndim < 2 or value[..., 0].size < FEW or plain.samples:
-        return 0.0
-    noise = np.broadcast_to(plain.noise, value.shape)
-    v, errors, further = (
-        np.nan_to_num(x / noise, posinf=0, neginf=0) for x in (value, got - value, lenient.drift - plain.drift)
-    )
-    energy = np.square(v).sum(-1)
-    factors, drifts = (np.nan_to_num((x * np.abs(v)).sum(-1) / energy) for x in (errors * np.sign(v), further))
-    spread = 1.48 * np.median(np.abs(factors - np.median(factors)))  # as a standard deviation
-    chance = np.median(energy**-0.5) / 2
-    return float(np.nan_to_num(10 * math.sqrt(max(spread**2 - chance**2, 0)) / np.median(drifts), posinf=0))
-
-
-def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectation:
-    if plain.twin is None or lenient.twin is None:
-        return plain
-
-    def mixed(low: Tensor | float, high: Tensor | float) -> Tensor:
-        with np.errstate(all="ignore"):
-            return np.where(np.isfinite(high - low), low + part * (high - low), low)
-
-    near, far, value = plain.twin, lenient.twin, widen(plain.value.data)
-    # A lean stands for a few sums that a whole result shares, which leave no scatter to show for themselves.
-    leaning = (1 - part) * near.lean * np.abs(value)
-    twin = replace(
-        near,
-        noise=mixed(near.noise, far.noise),
-        drift=mixed(near.drift, far.drift) + leaning,
-        samples=[mixed(*pair) for pair in zip(near.samples, far.samples, strict=False)],
-    )
-    return replace(plain, limits=[mixed(plain.limits[0], lenient.limits[0]) + leaning], twin=twin)
+        return any(search.lower_precisions()) or any(search.misreadings())
 
 
 def _is_small(comparison: Comparison, got: Data) -> bool:

@@ -196,7 +196,11 @@ def _other_tensors(tensor: Tensor) -> Iterator[tuple[str, Callable[[Tensor], Ten
             yield f"lacked the {end} element of each row", partial(_without_term, index, 1)
             if tensor.ndim > 2:
                 yield f"lacked the {end} element of each filter", partial(_without_term, index, tensor.ndim - 1)
-        for each, axis in ("column", -2), ("row", -1), ("tensor", None):
+        for each, axis in (
+            ("column", -2),
+            ("filter" if tensor.ndim > 2 else "row", range(1, tensor.ndim)),
+            ("tensor", None),
+        ):
             yield f"were quantised to int8, with a scale for each {each}", partial(_through_int8, axis)
 
 
@@ -207,6 +211,6 @@ def _without_term(index: int, axes: int, x: Tensor) -> Tensor:
     return blocks.reshape(x.shape)
 
 
-def _through_int8(axis: int | None, x: Tensor) -> Tensor:
-    step = np.abs(x).max(axis, keepdims=True) / 127
-    return np.where(step == 0, 0, np.rint(x / step) * widen(np.asarray(step)))
+def _through_int8(axes: int | range | None, x: Tensor) -> Tensor:
+    step = np.abs(widen(x)).max(tuple(axes) if isinstance(axes, range) else axes, keepdims=True) / 127
+    return np.where(step == 0, 0, np.rint(widen(x) / step) * step)

@@ -47,6 +47,11 @@ class Search:
             candidates = itertools.chain(saturating_pairs(self.case, node), near_readings(self.case, node))
             yield from (misreading for _, misreading in self._predicting(candidates, texts))
 
+    def lower_precisions(self, texts: Container[str] | None = None) -> list[Misreading]:
+        """TF32 and float16 round most operands alike, so the nearer prediction comes first."""
+        found = sorted(self._predicting(lower_precisions(self.case), texts), key=lambda entry: entry[0])
+        return [misreading for _, misreading in found]
+
     def all(self, texts: Container[str] | None = None) -> Iterator[Misreading]:
         """Those too that are fitted to the result, or that say less."""
         pair = self.pair
@@ -58,9 +63,7 @@ class Search:
         yield from (m for _, m in fitted if not is_costly and self.holds(m, self.case, self.got))
         if pair is None:
             return
-        # TF32 and float16 round most operands alike, so the nearer prediction is taken.
-        lower = sorted(self._predicting(lower_precisions(self.case), texts), key=lambda found: found[0])
-        yield from (misreading for _, misreading in lower)
+        yield from self.lower_precisions(texts)
         for node in self._nodes if texts is None else ():
             attributes = fitted_attributes(self.case, node, *pair, self._evaluate_within_budget)
             yield from (misreading for _, misreading in self._predicting(attributes, None))

@@ -145,3 +145,8 @@ def distinct_positions(x: Tensor) -> Tensor:
     """Those of `sampled_positions`, with one for each value. Equal elements round alike, and count once."""
     positions = sampled_positions(x)
     return positions[np.unique(x.flat[positions], return_index=True)[1]]
+
+
+def is_repetitive(x: Tensor) -> bool:
+    """Whether over a tenth of the elements equal another, zeros apart."""
+    return len(distinct_positions(x)) < 0.9 * len(sampled_positions(x))

@@ -48,12 +48,12 @@ class Evaluation:
     """When sampling, these known tensors stand for any values that round to them."""
     confined: bool = False
     """A result beyond the normal range of its type overflows or underflows, as it would in that type."""
-    techniques: bool = False
-    """The allowances admit the less precise techniques."""
+    techniques: frozenset[Technique] = frozenset()
+    """The less precise techniques that the allowances admit."""
     lowerings: tuple[Lowering, ...] = ()
     """The lower precisions that were asked for."""
     offers: list[Technique] = field(default_factory=list)
-    """The techniques that have come up, once for each time."""
+    """The admitted techniques that have come up, once for each time."""
     open_points: dict[Reading, None] = field(default_factory=dict)
     """The points that have come up, in order."""
     perform: "Callable[[Call, Sequence[Typed | None], Scope, Evaluation], list[Typed]] | None" = None
@@ -68,8 +68,9 @@ class Evaluation:
         return reading in self.readings
 
     def uses(self, technique: Technique) -> bool:
-        self.offers.append(technique)
-        return self.techniques
+        if technique in self.techniques:
+            self.offers.append(technique)
+        return technique in self.techniques
 
     def afresh(self, **changes: Any) -> "Evaluation":
         """The same settings, with these changes, for another pass."""

@@ -128,7 +128,7 @@ def outcome(result: Result, *, name_operators: bool = False) -> str:
         if result.judged < result.total:
             answer = f"{result.judged:,} of {count(result.total, result.unit)} judged, and right{_flops(result)}"
         return "; ".join(
-            filter(None, [answer, sharpness(result), result.cautions and count(len(result.cautions), "caution")])
+            filter(None, [answer, sharpness(result), count(len(result.cautions), "caution") * bool(result.cautions)])
         )
     if not result.findings:
         return "bad input" if result.bad_input else "not finished" if result.judged else "nothing was judged"

@@ -46,9 +46,9 @@ def direct_conv(x, w):
     return np.einsum("cyxij,kcij->kyx", windows, w.astype(F64))[None].astype(x.dtype)
 
 
-def winograd_conv(x, w, tile, dtype=F32):
+def winograd_conv(x, w, tile, dtype=F32, points=(0, 1, -1, 2, -2, 0.5, -0.5)):
     """The same convolution by evaluation and interpolation, with each transformed tensor stored in `dtype`."""
-    points = [0, 1, -1, 2, -2, 0.5, -0.5][: tile + 1]
+    points = points[: tile + 1]
 
     def evaluation(degree):
         return np.array([[p**i for i in range(degree)] for p in points] + [[0] * (degree - 1) + [1]], F64)

@@ -1,11 +1,13 @@
 """Each technique passes with a caution, and a real bug behind it still fails."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from refinterp.oracle.allowances import techniques
 from tests.judge import algorithms
-from tests.judge.recordings import Encoder, check_node, check_tensors, outcome
+from tests.judge.recordings import BF16, Encoder, check_node, check_tensors, outcome
 from tests.models import make_model, node, normal
 
 F16, F32 = np.float16, np.float32
@@ -36,6 +38,20 @@ def transforms():
         changed(conv(), (..., 23), lambda black: black + 3e-4),
     ]
     return "Conv", [LETTERBOX, FILTERS], PADS, [conv(), algorithms.fourier_conv(LETTERBOX, FILTERS)], bugs
+
+
+def large_tiles():
+    x, w = np.maximum(normal(1, 32, 24, 24), 0), normal(8, 32, 3, 3) / 17
+    conv = partial(algorithms.winograd_conv, tile=6, points=(0, 1, -1, 2, -2, 3, -3))
+    direct, noise = algorithms.direct_conv(x, w), normal(1, 8, 24, 24, seed=5)
+    bugs = [
+        conv(algorithms.in_tf32(x), algorithms.in_tf32(w)),
+        conv(x, w) * F32(1.0001),
+        changed(direct, (0, 1, 5, 5), lambda y: y + F32(5e-4)),
+        direct + noise * F32(1e-4),
+        direct + noise * F32(2e-4) * (np.arange(24) % 6 == 5),
+    ]
+    return "Conv", [x, w], PADS, [conv(x, w)], bugs
 
 
 def half_transforms():
@@ -73,6 +89,7 @@ def half_accumulator():
         honest[0] * F16(1.03),
         changed(precise, (3, 7), lambda y: y + F16(0.02)),
         changed(honest[1], (slice(None), 7), lambda y: y + F16(0.05)),
+        algorithms.accumulated_product(a.astype(BF16).astype(F16), b.astype(BF16).astype(F16), F32, 4096),
         *(algorithms.accumulated_product(fewer, b, F32, 4096) for fewer in (without_last(a), gap)),
     ]
     return "MatMul", [a, b], {}, honest, bugs
@@ -96,6 +113,7 @@ def fixed_point():
 
 CASES = {
     techniques.TRANSFORMS: transforms,
+    techniques.LARGE_TILES: large_tiles,
     techniques.HALF_TRANSFORMS: half_transforms,
     techniques.ONE_PASS: one_pass,
     techniques.SHORT_POLYNOMIAL: short_polynomial,
@@ -114,6 +132,15 @@ def test_a_technique_is_imprecise_and_hides_no_bug(technique):
         assert (result.verdict, caution.nodes) == ("pass", ("node",))
         assert technique.name in caution.message
     assert [check_node(op_type, inputs, got, **attributes).verdict for got in bugs] == ["fail"] * len(bugs)
+
+
+def test_a_float16_convolution_may_do_its_transforms_in_float32():
+    x, w = LETTERBOX.astype(F16), FILTERS.astype(F16)
+    got = algorithms.winograd_conv(x, w, 6)
+    assert outcome(check_node("Conv", [x, w], got, **PADS)) == "pass imprecise"
+    assert (
+        check_node("Conv", [x, w], changed(got, (..., 23), lambda black: black + F16(3e-4)), **PADS).verdict == "fail"
+    )
 
 
 @pytest.mark.parametrize(("offset", "expected"), [(3, "pass"), (25, "pass imprecise"), (1000, "fail")])

@@ -39,9 +39,10 @@ def approximated(absolute: Callable[[Step], k.Operand] = lambda _: 0.0, edge: Ed
         size = np.abs(result)
         limit = k.affine(size, 2 * _ULPS * unit, k.affine(np.asarray(absolute(step)), unit, 2 * wide.smallest_normal))
         huge = size > wide.largest / 2
-        # A polynomial's error is smooth, so all of it may be shared. In a half type, most of the error is rounding.
-        found = Bound(limit, k.mul(limit, 0.25), k.mul(limit, 0.5)) if is_half(step.dtype) else Bound(limit)
-        if not is_half(step.dtype) and step.uses(SHORT_POLYNOMIAL):
+        found = Bound(limit)  # a polynomial's error is smooth, so all of it may be shared
+        if is_half(step.dtype):  # most of the error is rounding, which is biased only where it swallows the result
+            found = Bound(limit, k.mul(limit, 0.25), np.where(size < limit / 2, limit / 2, 2 * step.unit * size))
+        elif step.uses(SHORT_POLYNOMIAL):
             found = Bound(limit * _SHORTER, drift=limit * (_SHORTER / 4))
         return replace(
             found,

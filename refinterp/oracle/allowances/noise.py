@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from refinterp.model.values import Tensor, distinct_positions, sampled_positions
+from refinterp.model.dtypes import is_half
+from refinterp.model.values import Tensor, is_repetitive
 from refinterp.oracle import kernels
 from refinterp.oracle.allowances.rules import Arithmetic
 from refinterp.oracle.allowances.sums import sum_bound
@@ -49,7 +50,7 @@ class Noise:
 
 def slots_of(value: Tensor) -> Tensor | None:
     """Equal elements round alike, so their errors don't average out in a later sum. None if few of them are equal."""
-    if len(distinct_positions(value)) >= 0.9 * len(sampled_positions(value)):
+    if not is_repetitive(value):
         return None
     return np.asarray(np.array(value, np.float64).view(np.uint64) % _POOL_SIZE, np.intp)
 
@@ -70,10 +71,11 @@ class NoisyKernels(Kernels):
         return self._moved(result, self._noise.like(result) * bound.own_error + drift)
 
     def unary(self, name: Unary, x: Tensor) -> Tensor:
-        """Part of a polynomial's error is the same for all inputs that lie near each other."""
-        result = self._clean.unary(name, x)
-        draws = self._noise.like(result) + self._noise.shared((self._sample, name)) * np.sign(result) / 2
-        return self._moved(result, draws * self._arithmetic.unit * (2 * np.abs(result) + (name in _SATURATING)))
+        """Part of a polynomial's error is the same for all inputs near each other. A half type mostly just rounds."""
+        result, unit = self._clean.unary(name, x), self._arithmetic.unit
+        part = 0.25 if is_half(self._arithmetic.dtype) else 1.0
+        draws = self._noise.like(result) + self._noise.shared((self._sample, name)) * np.sign(result) * (part / 2)
+        return self._moved(result, draws * unit * ((1 + part) * np.abs(result) + part * (name in _SATURATING)))
 
     def binary(self, name: Binary, a: Tensor, b: Tensor) -> Tensor:
         result = self._clean.binary(name, a, b)

@@ -72,7 +72,7 @@ class Step:
         if lower is None:
             return self
         # TF32 has the digits of float16, but none of the techniques that come with that type.
-        evaluation = self.evaluation if lowering.stores else self.evaluation.afresh(techniques=False)
+        evaluation = self.evaluation if lowering.stores else self.evaluation.afresh(techniques=frozenset())
         return replace(self, lowered=lower, evaluation=evaluation)
 
     def uses(self, technique: Technique) -> bool:

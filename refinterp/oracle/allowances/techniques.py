@@ -10,19 +10,23 @@ from refinterp.model.dtypes import is_half
 @dataclass(frozen=True)
 class Technique:
     name: str
-    in_halves: bool = False
-    """It rounds to a half type on the way. Its errors are as large as many bugs, so they must show throughout."""
     unevenness: float = 3.0
-    """Its noise may be this many times the RMS error that the bulk of such a result shows."""
+    """For one in halves: its noise may be this many times the RMS error that the bulk of a result shows."""
 
 
 TRANSFORMS = Technique("Winograd or FFT convolution")
-HALF_TRANSFORMS = Technique("Winograd convolution in half floats", in_halves=True, unevenness=8.0)
-"""Its error is largest in the corners of each tile."""
 ONE_PASS = Technique("one-pass variance")
 SHORT_POLYNOMIAL = Technique("a short polynomial")
-HALF_ACCUMULATOR = Technique("a half-float accumulator", in_halves=True)
 FIXED_POINT = Technique("fixed-point requantisation")
+USUAL = frozenset([TRANSFORMS, ONE_PASS, SHORT_POLYNOMIAL, FIXED_POINT])
+
+LARGE_TILES = Technique("Winograd convolution with large tiles")
+"""Its errors are as large as many bugs, so they must repeat from tile to tile."""
+
+HALF_ACCUMULATOR = Technique("a half-float accumulator")
+HALF_TRANSFORMS = Technique("Winograd convolution in half floats", unevenness=8.0)
+IN_HALVES = frozenset([HALF_ACCUMULATOR, HALF_TRANSFORMS])
+"""Their errors are as large as many bugs, so they must show throughout a result."""
 
 STILL_GOOD = 2e-4
 """The relative RMS error beyond which a technique has lost the result, whatever accounts for the error."""

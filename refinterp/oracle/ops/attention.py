@@ -8,7 +8,7 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_half, precision
 from refinterp.model.limits import require_size
-from refinterp.model.values import Tensor, Typed, widen
+from refinterp.model.values import Tensor, Typed, is_repetitive, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.masks import swamped, with_mask
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, by_sensitivity
@@ -155,11 +155,12 @@ def _attention_bound(step: Step) -> Bounds:
     own = softmax_bound(masked, p, 3, step.summing(soft))
     spread = p * (of_capped.limit + rounding)
     of_p = spread + p * k.reduce("sum", spread, 3) + np.nan_to_num(own.limit)
-    scatter = p * (of_capped.own_error + of_capped.shared_error + rounding) + np.nan_to_num(own.own_error)
+    of_logits = np.square(of_capped.own_error) + np.square(of_capped.shared_error) + np.square(rounding)
+    scatter = np.sqrt(p * p * of_logits + np.square(np.nan_to_num(own.own_error)))
 
     y = split_heads(step.result, query.shape[1])
     # Equal keys share their errors, which then don't average out over the row.
-    alike = k.reduce("sum", scatter, 3) * np.sqrt(np.mean(y * y, axis=3, keepdims=True)) / 2
+    alike = k.reduce("sum", scatter, 3) * np.sqrt(np.mean(y * y, axis=3, keepdims=True)) * is_repetitive(scores)
     through_p = Bound(
         grouped_matmul(of_p, value, absolute=True),
         np.sqrt(grouped_matmul(scatter**2, value**2)) + alike,
@@ -168,6 +169,8 @@ def _attention_bound(step: Step) -> Bounds:
     )
     of_y = _product_bound(p, value, y, 1.0, step).plus(through_p)
     limit, noise, drift = (merge_heads(np.asarray(x), step.result.ndim) for x in (of_y.limit, of_y.noise, of_y.drift))
+    if is_half(step.dtype):  # the worst case of every rounding at once would be a large part of the result
+        limit = np.fmin(limit, 8 * noise + drift)
     of_stage = (Bound(of_scores.limit), Bound(of_capped.limit), of_masked, Bound(of_p))
     return [Bound(limit, noise, drift, of_y.lean), Bound(), Bound(), of_stage[attributes["qk_matmul_output_mode"]]]
 

@@ -16,7 +16,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.elementwise import working_precision
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.allowances.sums import product_bound, sum_bound, sum_of_products, sum_of_terms
-from refinterp.oracle.allowances.techniques import HALF_TRANSFORMS, TRANSFORMS
+from refinterp.oracle.allowances.techniques import HALF_TRANSFORMS, LARGE_TILES, TRANSFORMS
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.kernels.interface import Window
 from refinterp.oracle.ops import windows
@@ -56,8 +56,9 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 _TILE_REACH = 7
 """Winograd's largest usual tile has 8 elements a side, so an output can feel an input this far beyond its window."""
-_WINOGRAD, _HALF_WINOGRAD, _FFT = 60.0, 6.0, 8.0
-"""Their noise, in units of u times `_transform_scale`. Half floats are used with small tiles only."""
+_WINOGRAD, _LARGE_TILES, _HALF_WINOGRAD, _FFT = 60.0, 4000.0, 6.0, 8.0
+"""Their noise, in units of u times `_transform_scale`. Half floats are used with small tiles only. With evenly spaced
+points, MNN's tile of 6 by 6 outputs has an RMS error of 3 in its first corner and 1,600 in its last."""
 
 
 def _transform_scale(step: Step, energy: Tensor) -> Tensor:
@@ -77,14 +78,17 @@ def _nearby(energy: Tensor) -> Tensor:
 
 def _conv_bound(step: Step) -> Bounds:
     """Winograd's transform mixes a whole tile, and an FFT the whole image, so their errors reach into black borders."""
-    bound, in_halves = product_bound(step, terms_per_filter(step)), is_half(step.dtype)
+    bound = product_bound(step, terms_per_filter(step))
     is_spatial = math.prod(step.inputs[1].shape[2:]) > 1 and step.result.size
-    if not is_spatial or not step.uses(HALF_TRANSFORMS if in_halves else TRANSFORMS):
+    has_large_tiles = is_spatial and step.uses(LARGE_TILES)
+    if not is_spatial or not (has_large_tiles or step.uses(TRANSFORMS)):
         return bound
-    energy = np.square(step.input(0))
+    energy, wide = np.square(step.input(0)), working_precision(step).unit
     whole = np.broadcast_to(energy.mean(tuple(range(2, energy.ndim)), keepdims=True), energy.shape)
-    noise = _transform_scale(step, _nearby(energy)) * (step.unit * (_HALF_WINOGRAD if in_halves else _WINOGRAD))
-    noise += _transform_scale(step, whole) * (working_precision(step).unit * _FFT)
+    of_halves = step.unit * _HALF_WINOGRAD if is_half(step.dtype) and step.uses(HALF_TRANSFORMS) else 0.0
+    of_tiles = _LARGE_TILES if has_large_tiles else _WINOGRAD
+    noise = _transform_scale(step, _nearby(energy)) * (wide * of_tiles + of_halves)
+    noise += _transform_scale(step, whole) * (wide * _FFT)
     return bound.plus(Bound(8 * noise, noise, 0.0))
 
 
