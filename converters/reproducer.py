@@ -9,6 +9,21 @@ from typing import Any, Callable
 import numpy as np
 
 
+def is_wrong_as_a_whole(position: int, got: Any, expected: Any, stored: Any) -> bool:
+    """Rounding is no larger than its typical size over many elements, and does not add up to a factor."""
+    typical = stored[f"typical_{position}"]
+    usable = np.isfinite(got) & np.isfinite(expected) & np.isfinite(typical) & (got != 0)
+    values = expected[usable] / typical[usable]
+    errors = got[usable] / typical[usable] - values
+    if len(np.unique(values)) < 2:
+        return False
+    factor, rms = np.sum(errors * values) / np.sum(values * values), np.sqrt(np.mean(errors * errors))
+    if abs(factor) <= stored[f"sharpness_{position}"] and rms <= 1 + 8 / len(np.unique(values)) ** 0.5:
+        return False
+    print(f"output {position}: it is off by a factor of 1{factor:+.2g}, and by {rms:.2g} times its typical rounding")
+    return True
+
+
 def count_wrong(position: int, got: Any, stored: Any) -> int:
     got, expected = np.asarray(got), stored[f"expected_{position}"]
     if got.shape != expected.shape or (got.dtype != expected.dtype and expected.dtype.kind != "U"):
@@ -21,6 +36,10 @@ def count_wrong(position: int, got: Any, stored: Any) -> int:
     elif expected.dtype.kind in "iu":
         wrong &= np.maximum(got, expected).astype(np.uint64) - np.minimum(got, expected).astype(np.uint64) > allowance
     wrong &= np.isfinite(allowance)
+    if f"signed_{position}" in stored:
+        wrong |= stored[f"signed_{position}"] & (expected == 0) & (np.signbit(got) != np.signbit(expected))
+    if not wrong.any() and f"typical_{position}" in stored:
+        return is_wrong_as_a_whole(position, got, expected, stored)
     if wrong.any():
         at = tuple(np.argwhere(wrong)[0].tolist()) if wrong.ndim else ()
         print(f"output {position}: {wrong.sum()} of {wrong.size} elements are wrong")

@@ -13,7 +13,9 @@ from refinterp.checking.minimize import RUNS_OF_AN_UNSTEADY_CASE, minimize
 from refinterp.diagnosis.problem import Problem
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
+from refinterp.judge.compare import compare
 from refinterp.judge.elements import total_allowance
+from refinterp.judge.twin import typical_error
 from refinterp.judge.verdicts import judge
 from refinterp.model.files import write_npz
 from refinterp.model.layout import with_output_types, write_data_set
@@ -86,7 +88,22 @@ def write_tensors_for_script(folder: Path, inputs: dict[str, Data], expected: li
     stored |= {f"input_{position}": data for position, data in enumerate(inputs.values())}
     for position, found in enumerate(expected):
         stored |= {f"expected_{position}": narrow(found.value), f"allowance_{position}": total_allowance(found)}
+        stored |= {f"{key}_{position}": data for key, data in _further_tests(found).items()}
     write_npz(folder / "tensors.npz", stored)
+
+
+def _further_tests(expected: Expectation) -> dict[str, Data]:
+    """What the script needs to show a fault that leaves every element within its allowance."""
+    value, found = expected.value, dict[str, Data]()
+    if expected.signed_zeros is not None:
+        found["signed"] = np.broadcast_to(expected.signed_zeros, value.data.shape)
+    if expected.twin is not None and (sharpness := compare("", narrow(value), expected).sharpness):
+        with np.errstate(all="ignore"):
+            found |= {
+                "typical": typical_error(value.data, expected.twin, value.dtype),
+                "sharpness": np.array(sharpness),
+            }
+    return found
 
 
 def script_for(problem: Problem, loader: str) -> str:
@@ -137,9 +154,9 @@ def _observed(oracle: Oracle, case: Case, problem: Problem, target: Target) -> l
         if comparison.malformed:
             lines.append(comparison.malformed)
         if mismatch := comparison.mismatch:
-            worst = mismatch.worst
+            worst, together = mismatch.worst, f" together, by their {mismatch.test}" * (mismatch.test != "elements")
             lines += [
-                f"{mismatch.wrong} element(s) of {mismatch.tensor} {list(mismatch.shape)} are wrong",
+                f"{mismatch.wrong} element(s) of {mismatch.tensor} {list(mismatch.shape)} are wrong{together}",
                 f"at {list(worst.index)}: got {worst.got}, expected {worst.expected} within {worst.allowance:.1g}",
             ]
     return lines

@@ -77,11 +77,16 @@ def _random_origins(oracle: Oracle, feeds: Trace, names: Collection[str], probe:
     """For each tensor that depends on a random operator, that node's name. Raises if a node is invalid."""
     origins: dict[str, str] = {}
     nodes = ancestors(oracle.model, names, feeds)
-    for outcome in oracle.expect(nodes, feeds, oracle.model.producers, allowances=False, evaluation=probe):
+    # An Add that is not asked for may be one that adds a mask, and has two readings.
+    wanted = {*names, *(name for node in nodes if node.op_type != "Add" for name in node.writes)}
+    random = set[Node]()
+    for outcome in oracle.expect(nodes, feeds, wanted, allowances=False, evaluation=probe):
         if isinstance(outcome.error, BadInput):
             raise outcome.error
-        node = outcome.node
-        if found := [origins[name] for name in node.reads if name in origins] + [node.name] * outcome.rule.random:
+        if outcome.rule.random:
+            random.add(outcome.node)
+    for node in nodes:
+        if found := [origins[name] for name in node.reads if name in origins] + [node.name] * (node in random):
             origins |= dict.fromkeys(node.writes, found[0])
     return origins
 

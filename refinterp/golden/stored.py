@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from refinterp import progress
 from refinterp.checking.steps import Examination
 from refinterp.diagnosis.cautions import lowered_nodes
 from refinterp.errors import RefinterpError
 from refinterp.golden.expected import values_of
 from refinterp.golden.folder import DataSet, Stored
-from refinterp.judge.compare import BLUNT, compare
+from refinterp.judge.compare import compare
+from refinterp.judge.elements import is_vacuous
 from refinterp.judge.judgement import Comparison, Waiver
 from refinterp.model.graph import Model
-from refinterp.model.values import Data, Trace, narrow
+from refinterp.model.values import Data, Trace, leaves, narrow
 from refinterp.oracle.expectation import Expectation
 from refinterp.results import Finding, Kind, Mismatch
 
@@ -38,8 +41,8 @@ def disagreements(data_set: DataSet, trace: Trace, judged: Examination) -> Itera
                 spoilt.add(name)
                 message = ": ".join(filter(None, [f"differs from the stored {stored.source}", found.malformed]))
                 yield _finding("wrong", model, name, message, found.mismatch)
-            elif name in model.outputs and (found is None or found.vacuous):
-                reason = stored.allowance.missing or f"its allowance is so wide that an error of {BLUNT:.0%} would pass"
+            elif name in model.outputs and (found is None or _is_vacuous(stored)):
+                reason = stored.allowance.missing or "its allowance is so wide that all zeros would pass"
                 yield _finding("unchecked", model, name, f"{stored.source} can't be verified: {reason}")
 
 
@@ -57,6 +60,14 @@ def _compare(name: str, got: Data, stored: Stored, factor: int) -> Comparison | 
     if stored.allowance.missing:
         return None
     return compare(name, got, Expectation(stored.value, [factor * limit for limit in stored.allowance.limits]))
+
+
+def _is_vacuous(stored: Stored) -> bool:
+    """Each node has been judged sharply already, so a wide allowance is no gap unless it says nothing at all."""
+    with np.errstate(all="ignore"):
+        return is_vacuous(
+            list(zip(leaves(stored.value.data), stored.allowance.limits, strict=True)), stored.value.dtype
+        )
 
 
 def _finding(kind: Kind, model: Model, name: str, message: str, mismatch: Mismatch | None = None) -> Finding:

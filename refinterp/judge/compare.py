@@ -89,9 +89,8 @@ def _by_element(
     near = np.asarray(np.where(~np.isfinite(gaps) | np.isinf(limits) | (excess == 0) & (gaps > limits), value, got))
     largest = np.max(gaps, initial=0, where=excess > 0)
     error = _in_units(largest, np.abs(value).max(initial=0, where=np.isfinite(value)), dtype)
-    return replace(
-        comparison, error=error, relative_error=relative_error(near, value) if largest < math.inf else largest
-    ), near
+    relative = relative_error(near, value) if largest < math.inf else math.inf
+    return replace(comparison, error=error, relative_error=relative), near
 
 
 def _within_plain_limit(

@@ -140,7 +140,7 @@ class Oracle:
                     blurs = self._blurs(node, scope, given, evaluation) if allowances else {}
                     if sampler:
                         scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
-                    call = self._bind(node, known, masks=allowances and not is_wanted)
+                    call = self._bind(node, known, is_seen=is_wanted)
                     results, outcome = self._evaluate(call, scope, evaluation, sampler, allowances and is_wanted)
                 computed.update(results)
                 if allowances and (outcome.rule.random or outcome.rule.objection is not None):
@@ -159,9 +159,9 @@ class Oracle:
             for name in (*finished, *(name for name in node.writes if name in known)):
                 computed.pop(name, None)
 
-    def _bind(self, node: Node, known: Container[str], *, masks: bool) -> Call:
+    def _bind(self, node: Node, known: Container[str], *, is_seen: bool) -> Call:
         call = self.linker.bind(node)
-        if masks and self._liberties.adds_mask(node, known):
+        if not is_seen and self._liberties.adds_mask(node, known):
             return Call(node, MASKING_ADD, call.version, {})
         return call
 

@@ -91,3 +91,14 @@ def test_a_hostile_name_stays_inside_the_folder_and_overwrites_nothing(tmp_path)
     report = (folders[0] / "report.md").read_text()
     assert "\x1b" not in report
     assert "\n# heading" not in report
+
+
+def test_a_factor_that_no_single_element_shows_gets_a_reproducer(tmp_path):
+    model, feeds = single_node("MatMul", normal(8, 4096), normal(4096, 8))
+    [finding] = check_planted(model, feeds, faults={"wrong": ["node"], "factor": 1.0001}, repro=tmp_path).findings
+    assert finding.mismatch.test != "elements"
+    folder = Path(finding.reproducer)
+    assert run_script(folder).returncode == 1
+    script = folder / "reproduce.py"
+    script.write_text(script.read_text().replace('["node"]', "[]"))
+    assert run_script(folder).returncode == 0

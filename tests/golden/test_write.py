@@ -19,6 +19,7 @@ from refinterp import BadInput, UnsupportedOperator
 from refinterp.golden import write
 from refinterp.model.save import save_model
 from tests.golden.folders import contents, dense_net, dense_tensors, golden, lstm_net, read_pb, verify
+from tests.judge.recordings import Encoder
 from tests.models import make_model, node, normal, single_node
 
 
@@ -176,3 +177,12 @@ def test_an_operator_that_the_oracle_lacks_leaves_nothing(tmp_path):
     with pytest.raises(UnsupportedOperator, match="Mystery"):
         golden(tmp_path / "deep" / "g", *single_node("Mystery", normal(3), domain="nowhere"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_masked_model_gets_an_allowance_that_other_outputs_miss(tmp_path):
+    encoder = Encoder(np.float32, np.finfo(np.float32).min)
+    golden(tmp_path / "golden", encoder.model, encoder.feeds)
+    with np.load(tmp_path / "golden/test_data_set_0/oracle/output_0.npz") as stored:
+        value, allowance = stored["value"], stored["allowance"]
+    assert (np.abs(encoder.run() - value) <= allowance).all()
+    assert (np.abs(encoder.run(p=lambda p: p * 1.001) - value) > allowance).any()
