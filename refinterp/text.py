@@ -52,4 +52,4 @@ def attribute_text(value: object) -> str:
 
 def percent(fraction: float) -> str:
     """With two digits."""
-    return f"{fraction:.1e}" if 0 < fraction < 1e-7 else f"{Decimal(f'{100 * fraction:.2g}'):f}%"
+    return f"{fraction:.1e}" if 0 < fraction < 1e-8 else f"{Decimal(f'{100 * fraction:.2g}'):f}%"
