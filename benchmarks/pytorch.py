@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from benchmarks.timing import report
-from scripts.export_model import DistilGPT2, ResNet50
+from scripts.export_model import MODELS
 
 
 class MiniLM(torch.nn.Module):
@@ -23,8 +23,7 @@ class MiniLM(torch.nn.Module):
 
 
 def main(model: str, feeds: str, output: str, runs: str, device: str) -> None:
-    modules: dict[str, type[torch.nn.Module]] = {"resnet50": ResNet50, "minilm": MiniLM, "distilgpt2": DistilGPT2}
-    net = modules[Path(model).stem]().eval().double().to(device)
+    net = {**MODELS, "minilm": MiniLM}[Path(model).stem]().eval().double().to(device)
     inputs = {
         name: torch.from_numpy(x.astype(float) if x.dtype.kind == "f" else x) for name, x in np.load(feeds).items()
     }

@@ -27,7 +27,9 @@ NODES: list[tuple[str, str, list[tuple[int, ...]]]] = [
 
 def measure(op_type: str, shapes: list[tuple[int, ...]], dtype: type) -> str:
     generator, code = np.random.default_rng(0), helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    feeds = {f"x{i}": generator.standard_normal(shape).astype(dtype) for i, shape in enumerate(shapes)}
+    feeds: dict[str, np.ndarray] = {
+        f"x{i}": generator.standard_normal(shape).astype(dtype) for i, shape in enumerate(shapes)
+    }
     inputs = [helper.make_tensor_value_info(name, code, x.shape) for name, x in feeds.items()]
     graph = helper.make_graph(
         [helper.make_node(op_type, list(feeds), ["y"])], "one", inputs, [ValueInfoProto(name="y")]

@@ -17,7 +17,7 @@ from refinterp.judge.judgement import Waiver
 from refinterp.judge.verdicts import judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace, distance, identical, leaves, typed
-from refinterp.oracle.expectation import Expectation
+from refinterp.oracle.allowances.expected import Expectation
 from refinterp.results import Mismatch
 from refinterp.targets.interface import TargetFailure
 

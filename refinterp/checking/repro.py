@@ -21,7 +21,8 @@ from refinterp.model.files import write_npz
 from refinterp.model.layout import with_output_types, write_data_set
 from refinterp.model.save import save_model
 from refinterp.model.values import Data, narrow
-from refinterp.oracle.expectation import Expectation, Oracle
+from refinterp.oracle.allowances.expected import Expectation
+from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import Finding
 from refinterp.targets.catalog import CONVERTERS

@@ -12,8 +12,9 @@ from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.values import Data, Tensor, Trace, Typed, distance, leaves, narrow, outline, typed
+from refinterp.oracle.allowances.expected import Expectation
 from refinterp.oracle.context import Evaluation
-from refinterp.oracle.expectation import Expectation, Oracle, Outcome
+from refinterp.oracle.expectation import Oracle, Outcome
 
 _UNDERFLOW = 1e-35
 """An allowance this small is only there for flushed subnormals."""

@@ -15,7 +15,7 @@ from refinterp.judge.elements import is_vacuous
 from refinterp.judge.judgement import Comparison, Waiver
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace, leaves, narrow
-from refinterp.oracle.expectation import Expectation
+from refinterp.oracle.allowances.expected import Expectation
 from refinterp.results import Finding, Kind, Mismatch
 
 

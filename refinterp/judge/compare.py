@@ -11,7 +11,7 @@ from refinterp.judge.locate import mismatch_of, mismatch_of_whole
 from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
 from refinterp.model.dtypes import is_float, precision, type_name
 from refinterp.model.values import Data, Tensor, distance, leaves, outline, relative_error, tensors_in, typed, widen
-from refinterp.oracle.expectation import Expectation, Twin
+from refinterp.oracle.allowances.expected import Expectation, Twin
 from refinterp.results import Test, bluntest
 
 BLUNT = 0.1

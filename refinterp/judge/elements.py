@@ -4,7 +4,7 @@ import numpy as np
 
 from refinterp.model.dtypes import is_float, precision, round_to
 from refinterp.model.values import Data, Tensor, distance, leaves, widen
-from refinterp.oracle.expectation import Expectation
+from refinterp.oracle.allowances.expected import Expectation
 
 
 def excess_of(got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, dtype: np.dtype) -> Tensor:

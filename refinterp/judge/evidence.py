@@ -10,7 +10,8 @@ from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import verdict_on
 from refinterp.judge.twin import MARGIN
 from refinterp.model.values import FEW, Data, Tensor, Trace, distance, distinct_positions, widen
-from refinterp.oracle.expectation import Expectation, Oracle, Outcome, Twin
+from refinterp.oracle.allowances.expected import Expectation, Twin
+from refinterp.oracle.expectation import Oracle, Outcome
 
 TECHNIQUE_MARGIN = 0.8
 """Over a technique's noise, which is twice its RMS error. A term dropped from 4,096 costs 1.7 times what a float16

@@ -12,8 +12,8 @@ import numpy as np
 from refinterp.judge.elements import underflow
 from refinterp.model.dtypes import is_representable, precision, round_to
 from refinterp.model.values import FEW, Tensor, distinct_positions, widen
-from refinterp.oracle.allowances.sampling import MULTIPLE
-from refinterp.oracle.expectation import Twin
+from refinterp.oracle.allowances.expected import Twin
+from refinterp.oracle.allowances.noise import MULTIPLE
 
 MARGIN = 2.0
 """The RMS error may be this many times the twin's noise, which is itself twice that of the worst plain algorithm."""

@@ -1,7 +1,7 @@
 """What a segment should give: float64 values with their allowances, computed from tensors that are known."""
 
 import copy
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,13 +12,14 @@ from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, is_half, precision, round_to
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.lowering import Lowering
-from refinterp.model.values import Data, Tensor, Typed, identical, leaves, narrow, typed, widen
+from refinterp.model.values import Data, Typed, identical, narrow, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.allowances.blurs import quantised, stored, unrounded
+from refinterp.oracle.allowances.expected import Expectation, from_bound, from_samples
 from refinterp.oracle.allowances.liberties import Liberties
 from refinterp.oracle.allowances.masks import MASKING_ADD
 from refinterp.oracle.allowances.rules import Bound, Rule, Step, bounds_of, exact
-from refinterp.oracle.allowances.sampling import MULTIPLE, Sampled, Sampler, Unstable
+from refinterp.oracle.allowances.sampling import Sampled, Sampler, Unstable
 from refinterp.oracle.allowances.techniques import Technique
 from refinterp.oracle.call import Call, blaming
 from refinterp.oracle.context import Evaluation, Reading
@@ -32,36 +33,6 @@ WIDE_SIZES = Reading(
     default="in the declared type",
     alternative="in float32, as by a runtime that has no half-float kernels",
 )
-
-_FLOOR = 4
-"""Any result that is found by sampling may be off by this many u, whatever its samples show."""
-_MULTIPLE_WITH_TECHNIQUES = 1.5 * MULTIPLE
-"""A technique's noise has less room to spare than the plain one, and eight samples give only a rough RMS."""
-
-
-@dataclass(frozen=True)
-class Twin:
-    """How the oracle's own run errs on a float tensor when it rounds honestly. `Bound` explains the fields."""
-
-    noise: Tensor | float
-    drift: Tensor | float
-    lean: float = 0.0
-    samples: Sequence[Tensor] = ()
-    """Whole results of such runs, where the errors have no closed form."""
-
-
-@dataclass(frozen=True)
-class Expectation:
-    value: Typed
-    limits: Sequence[Tensor | float]
-    """The allowance of each of `leaves(value.data)`. Infinity marks an element that the spec leaves open."""
-    neighbour: Tensor | None = None
-    """Another right value for each element, where a discrete result is a near-tie."""
-    twin: Twin | None = None
-    plausible: Callable[[Tensor], Tensor] | None = None
-    signed_zeros: Tensor | None = None
-    reachable: Callable[[Tensor], Tensor] | None = None
-    """For a discrete result, tells which values within the limits rounding can really bring about."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +108,8 @@ class Oracle:
                 scope = {name: self._read(name, known, computed) for name in node.reads}
                 given = [name for name in scope if not self._is_computed(name, known)]
                 with kernels.using(self.device):
+                    for lowering in self.lowerings if evaluation.confined else ():
+                        scope |= {name: _confined(scope[name], lowering.dtype) for name in given if lowering.stores}
                     blurs = self._blurs(node, scope, given, evaluation) if allowances else {}
                     if sampler:
                         scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
@@ -220,7 +193,9 @@ class Oracle:
         expected = {name: Expectation(x.value, ()) for name, x, _ in named}
         if bounded:
             expected = {
-                name: _closed(x.value, bound) if is_closed or not sampler else _sampled(x, bound, rule, evaluation)
+                name: from_bound(x.value, bound)
+                if is_closed or not sampler
+                else from_samples(x, bound, rule, evaluation)
                 for name, x, bound in named
             }
         return {name: x for name, x, _ in named}, Outcome(node, expected, rule, step)
@@ -264,33 +239,3 @@ def _confined(sampled: Sampled, dtype: np.dtype) -> Sampled:
     is_settled = is_outside & ((data == 0) | ~np.isfinite(data)) & (data != value.data)
     samples = (Typed(np.where(is_settled, data, widen(x.data)), x.dtype) for x in sampled.samples)
     return replace(sampled, value=Typed(data, value.dtype), samples=tuple(samples))
-
-
-def _is_float_tensor(value: Typed) -> bool:
-    return isinstance(value.data, np.ndarray) and is_float(value.dtype)
-
-
-def _closed(value: Typed, bound: Bound) -> Expectation:
-    twin = Twin(bound.own_error, bound.shared_error, bound.lean) if _is_float_tensor(value) else None
-    limits = [bound.limit] * len(leaves(value.data))
-    return Expectation(value, limits, bound.neighbour, twin, bound.plausible, bound.signed_zeros)
-
-
-def _sampled(sampled: Sampled, bound: Bound, rule: Rule, evaluation: Evaluation) -> Expectation:
-    """The node's own bound, the spread of the samples, and the floor."""
-    value = sampled.value
-    if not sampled.samples and sampled.reach is None and rule.bound is not None:
-        return replace(_closed(value, bound), signed_zeros=None)
-    spreads = sampled.errors(_MULTIPLE_WITH_TECHNIQUES if evaluation.techniques else MULTIPLE)
-    limits: list[Tensor | float] = [np.fmax(spread.limit, bound.limit) for spread in spreads]
-    floors: list[Tensor | float] = [0.0] * len(limits)
-    if is_float(value.dtype) and sampled.reach is None:
-        # A NaN keeps the limit that its samples gave.
-        floors = [np.fmax(np.abs(widen(x)), 0) * precision(value.dtype).unit for x in leaves(value.data)]
-    limits = [limit + _FLOOR * floor for limit, floor in zip(limits, floors, strict=True)]
-    twin = None
-    if _is_float_tensor(value):
-        noise = np.fmax(np.fmax(spreads[0].own_error, bound.own_error), floors[0])
-        twin = Twin(noise, bound.shared_error, sampled.lean, [widen(x.data) for x in sampled.samples])
-    reachable = None if np.any(bound.limit) else sampled.reachable
-    return Expectation(value, limits, bound.neighbour, twin, reachable=reachable)

@@ -7,7 +7,7 @@ from ml_dtypes import int4
 import refinterp
 from refinterp.targets import validate_target
 from tests.judge.algorithms import in_tf32
-from tests.judge.recordings import BF16, Encoder, check_node, outcome
+from tests.judge.recordings import BF16, Encoder, check_node, check_tensors, outcome
 from tests.models import make_model, node, normal, single_node
 
 A, B = normal(16, 256), normal(256, 32) / 16
@@ -97,3 +97,10 @@ def test_an_option_reaches_its_provider(monkeypatch):
 def test_an_option_for_a_provider_that_is_not_used_is_refused():
     with pytest.raises(refinterp.BadInput, match="not among the providers"):
         refinterp.check(single_node("Exp", A)[0], options={"CUDAExecutionProvider.use_tf32": "0"})
+
+
+def test_a_constant_beyond_the_range_that_was_asked_for_overflows():
+    x = np.float32([0, 1, 0, 1])
+    model = make_model([node("Mul", "x, lowest", "y")], {"x": x}, weights={"lowest": np.finfo(np.float32).min})
+    results = [check_tensors(model, x, {"y": np.float32([y, -np.inf] * 2)}, computes_in="float16") for y in (np.nan, 1)]
+    assert [outcome(result) for result in results] == ["pass overflow imprecise waived", "fail overflow imprecise"]

@@ -14,6 +14,9 @@ from refinterp.oracle.allowances.rules import Arithmetic
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
 
+SAMPLES = 8
+MULTIPLE = 8.0
+"""The allowance is this many times the samples' RMS deviation."""
 _POOL_SIZE = 131_071  # a prime, so that its repeats line up with no axis of a large tensor
 _SATURATING = ("sigmoid", "tanh", "erf", "erfc", "sin", "cos")
 

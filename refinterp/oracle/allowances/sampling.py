@@ -4,7 +4,6 @@ The samples advance together, node by node. So each node knows the error bound o
 discrete result could have gone the other way.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,14 +23,12 @@ from refinterp.model.dtypes import (
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor, Typed, distance, identical, leaves, outline, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowances.noise import Noise, NoisyKernels, slots_of
+from refinterp.oracle.allowances.edges import cross_edges, nudged, reachable_among
+from refinterp.oracle.allowances.noise import MULTIPLE, SAMPLES, Noise, NoisyKernels, slots_of
 from refinterp.oracle.allowances.rules import Arithmetic, Bound, Edge, Rule, Step, bounds_of
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
 
-SAMPLES = 8
-MULTIPLE = 8.0
-"""The allowance is this many times the samples' RMS deviation."""
 _REALLY_ROUNDED = 2
 """This sample rounds plain arithmetic as the declared type does. Adding one value again and again errs the same way
 each time, so that the error grows with n, where that of random noise grows with its root."""
@@ -152,8 +149,8 @@ class Sampler:
             samples, reach, reachable = [run[position] for run in runs], None, None
             if tries and isinstance(result.data, np.ndarray):
                 attempts = [run[position].data for run in tries]
-                samples, reach = _cross_edges(result, samples, attempts, rule.edge)
-                reachable = _reachable([result.data, *attempts], rule.edge) if reach.any() else None
+                samples, reach = cross_edges(result, samples, attempts, rule.edge)
+                reachable = reachable_among([result.data, *attempts], rule.edge) if reach.any() else None
             rounding = _Rounding.of(result, bound, step.lowered or result.dtype, exact_inputs=not moved)
             samples = [self._perturb(x, result, rounding, call.node, index) for index, x in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
@@ -190,7 +187,7 @@ class Sampler:
             return self._run_noisily(call, inputs, scope, call.step(inputs, [], self._evaluation))
         with kernels.using(self._clean):
             if call.operator.allowance.edge is Edge.JUMP:
-                inputs = [_nudged(x, (-1) ** (self._index + position)) for position, x in enumerate(inputs)]
+                inputs = [nudged(x, (-1) ** (self._index + position)) for position, x in enumerate(inputs)]
             results = call.run(inputs, scope, self._evaluation)
             step = call.step(inputs, results, self._evaluation)
             rule = call.operator.allowance.of(step)
@@ -241,44 +238,6 @@ class Sampler:
         return Typed(data, sample.dtype)
 
 
-def _cross_edges(
-    result: Typed, samples: list[Typed], tries: Sequence[Tensor], edge: Edge
-) -> tuple[list[Typed], Tensor]:
-    """Where an edge lies within the error bound and the samples missed it, send the first sample across."""
-    value = widen(result.data)
-    gaps = [distance(widen(attempt), value) for attempt in tries]
-    reach, furthest = np.zeros(value.shape), value
-    for attempt, gap in zip(tries, gaps, strict=True):
-        furthest, reach = np.where(gap > reach, widen(attempt), furthest), np.maximum(reach, gap)
-    if edge is Edge.KINK and is_float(result.dtype):
-        missed = np.abs(gaps[0] - gaps[1]) > reach / 4
-        furthest = value + (furthest - value) * (math.sqrt(SAMPLES) / MULTIPLE)  # gives an allowance of `reach`
-    else:
-        missed = (reach > 0) & np.logical_and.reduce([widen(sample.data) == value for sample in samples])
-    if missed.any():
-        samples = [Typed(np.where(missed, furthest, widen(samples[0].data)), result.dtype), *samples[1:]]
-    return samples, np.asarray(reach)
-
-
-def _reachable(seen: Sequence[Tensor], edge: Edge) -> Callable[[Tensor], Tensor] | None:
-    """A threshold is crossed one way, and not the other. An index jumps to its rival, and to none in between.
-
-    The tries can miss one of many rivals, so where they found more than three, all between them pass.
-    """
-    is_index = edge is Edge.ORDER and seen[0].dtype.kind in "iu"
-    if not (is_index or (edge is Edge.JUMP and is_integer(seen[0].dtype))):
-        return None
-
-    def reachable(got: Tensor) -> Tensor:
-        ordered = np.sort(np.stack([x.astype(np.float64) for x in seen]), axis=0)
-        got = got.astype(np.float64)
-        between = ~((got < ordered[0]) | (got > ordered[-1]))
-        is_crowded = np.count_nonzero(ordered[1:] != ordered[:-1], axis=0) >= 3
-        return between & (is_crowded | (ordered == got).any(axis=0)) if is_index else between
-
-    return reachable
-
-
 def _stepped(data: Tensor, step: Tensor) -> Tensor:
     """Integers or booleans moved by `step`, within their range."""
     if data.dtype == bool:
@@ -288,11 +247,3 @@ def _stepped(data: Tensor, step: Tensor) -> Tensor:
     low, high = integer_range(data.dtype)
     moved = np.clip(data.astype(np.float64) + step, low, np.nextafter(high + 1, 0))
     return np.where(step != 0, moved.astype(data.dtype), data)
-
-
-def _nudged(x: Typed | None, sign: int) -> Typed | None:
-    """A computed float, moved by a plausible error. One that its type can hold may be exact, and stays."""
-    if x is None or not isinstance(x.data, np.ndarray) or x.data.dtype != np.float64:
-        return x
-    error = np.abs(x.data) * (sign * 2 * MULTIPLE * precision(x.dtype).unit)
-    return Typed(np.where(is_representable(x.data, x.dtype), x.data, x.data + error), x.dtype)
