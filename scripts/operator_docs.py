@@ -1,4 +1,4 @@
-"""Write docs/operators.md, and the table of readings in docs/ambiguities.md, from the oracle's registry."""
+"""Write docs/operators.md, and the generated tables of docs/ambiguities.md, from what the oracle declares."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 import refinterp.oracle.expectation  # noqa: F401  (registers the operators and the readings)
-from refinterp.oracle.context import READINGS
+from refinterp.oracle.context import CONVENTIONS, READINGS
 from refinterp.oracle.registry import OPERATORS, REFUSED, schema_of
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -53,11 +53,15 @@ def operators_page() -> str:
 
 
 def ambiguities_page() -> str:
-    """Only the table after the marker is generated."""
+    """Only the tables after the markers are generated."""
     rows = ((r.operators, r.question, r.default, r.alternative) for r in READINGS)
     readings = table(("Operators", "Question", "The oracle", "Also passes"), rows)
+    conventions = table(
+        ("Operators", "The spec doesn't say", "The oracle"), ((c.operators, c.point, c.answer) for c in CONVENTIONS)
+    )
+    tables = iter((readings, conventions))
     page = (DOCS / "ambiguities.md").read_text(encoding="utf-8")
-    return re.sub(rf"{GENERATED}\n\n(\|.*\n)*", lambda _: f"{GENERATED}\n\n{readings}\n", page)
+    return re.sub(rf"{GENERATED}\n\n(\|.*\n)*", lambda _: f"{GENERATED}\n\n{next(tables)}\n", page)
 
 
 def pages() -> dict[Path, str]:

@@ -93,7 +93,7 @@ class Call:
             keywords = keywords | {name: bind(scope, evaluation) for name, bind in self.graphs.items()}
         if self.operator.wants_context:
             types = [None if value is None else value.dtype for value in inputs]
-            keywords = keywords | {"ctx": Context(self.version, types, len(self.node.outputs), evaluation)}
+            keywords = keywords | {"ctx": Context(self.version, types, len(self.node.outputs), evaluation, self.node)}
         return arguments, keywords
 
     def _results(self, returned: Any, inputs: Sequence[Typed | None]) -> list[Typed]:

@@ -1,14 +1,15 @@
 """What an operator may know beyond its inputs and attributes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import onnx
 
+from refinterp.model.graph import Node
 from refinterp.model.lowering import Lowering
-from refinterp.model.values import Typed
+from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowances.techniques import Technique
 
 if TYPE_CHECKING:
@@ -36,6 +37,34 @@ class Reading:
 READINGS: list[Reading] = []
 
 
+@dataclass(frozen=True)
+class Convention:
+    """The oracle's one answer to a point on which the spec is silent. A target that differs is wrong, with a caveat."""
+
+    operators: str
+    point: str
+    """Completes "the spec doesn't say"."""
+    answer: str
+    decides_shape: bool = False
+    """Another answer could change the result's shape, and not only its values."""
+
+    def __post_init__(self) -> None:
+        CONVENTIONS.append(self)
+
+
+CONVENTIONS: list[Convention] = []
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """The part of one node's results that a convention decides."""
+
+    outputs: Container[int] | None = None
+    """By position. None stands for all."""
+    plausible: Callable[[Tensor], Tensor] | None = None
+    """Marks the elements of a target's result that another convention could give. None marks all."""
+
+
 @dataclass
 class Evaluation:
     """The settings and the state of one pass over a graph."""
@@ -56,6 +85,8 @@ class Evaluation:
     """The techniques that have come up, once for each time."""
     open_points: dict[Reading, None] = field(default_factory=dict)
     """The points that have come up, in order."""
+    reliances: dict[tuple[Node | None, Convention], Reliance] | None = None
+    """The conventions on which results have rested, at every depth. With None they are not collected."""
     perform: "Callable[[Call, Sequence[Typed | None], Scope, Evaluation], list[Typed]] | None" = None
     """Runs each node in place of `Call.run`, at every depth."""
     on_subgraph: "Callable[[Body, Scope], None] | None" = None
@@ -73,7 +104,7 @@ class Evaluation:
 
     def afresh(self, **changes: Any) -> "Evaluation":
         """The same settings, with these changes, for another pass."""
-        return replace(self, offers=[], open_points={}, draws=0, **changes)
+        return replace(self, offers=[], open_points={}, reliances=None, draws=0, **changes)
 
 
 Scope: TypeAlias = dict[str, Typed]
@@ -86,10 +117,21 @@ class Context:
     input_types: Sequence[np.dtype | None]
     output_count: int
     evaluation: Evaluation
+    node: Node | None = None
 
     def takes(self, reading: Reading) -> bool:
         """Whether to follow the alternative. Ask only when it would change this node's result."""
         return self.evaluation.takes(reading)
+
+    def relies_on(
+        self,
+        convention: Convention,
+        outputs: Container[int] | None = None,
+        plausible: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        """Note that this node's result rests on a convention. Call it only when another would change the result."""
+        if self.evaluation.reliances is not None:
+            self.evaluation.reliances[self.node, convention] = Reliance(outputs, plausible)
 
     def generator(self, seed: float | None = None) -> np.random.Generator:
         """Seeded by the node's `seed` attribute if it has one, else by the run."""

@@ -13,9 +13,19 @@ from refinterp.model.graph import Node, element_type
 from refinterp.model.limits import ITERATIONS, require_size
 from refinterp.model.values import Tensor, Typed, typed
 from refinterp.oracle.allowances.rules import by_sensitivity
-from refinterp.oracle.context import Subgraph
+from refinterp.oracle.context import Context, Convention, Subgraph
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import OPERATORS, operator
+
+NO_ITERATION = Convention(
+    "Loop, Scan",
+    "which shape a scan output has after no iteration",
+    "The shape that the body declares, with 0 for unknown dimensions.",
+    decides_shape=True,
+)
+ZERO_PADDING = Convention(
+    "Scan-8", "what fills a scan output beyond the end of a short sequence", "Zeros. The spec calls them undefined."
+)
 
 _iterations: ContextVar[Iterator[int]] = ContextVar("iterations")
 
@@ -38,6 +48,10 @@ class _Collector:
         self._items.append(value.data)
         self._dtype = value.dtype
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._items
+
     def sequence(self) -> Typed:
         return Typed(self._items, self._dtype)
 
@@ -54,6 +68,11 @@ def _collectors(body: Subgraph, carried: int) -> list[_Collector]:
     if len(body.proto.output) < carried:
         raise ValueError(f"its body has {len(body.proto.output)} outputs, but needs at least {carried}")
     return [_Collector(declaration) for declaration in body.proto.output[carried:]]
+
+
+def _note_empty_outputs(collectors: Sequence[_Collector], carried: int, ctx: Context) -> None:
+    if any(collector.is_empty for collector in collectors):
+        ctx.relies_on(NO_ITERATION, range(carried, carried + len(collectors)))
 
 
 @contextmanager
@@ -100,7 +119,7 @@ def _condition_can_change(body: onnx.GraphProto) -> bool:
 @operator("Loop", versions=(1, 11, 13, 16, 19, 21, 23, 24, 25), allowance=by_sensitivity)
 @_counting_iterations()
 def loop(
-    trip_count: Tensor | None = None, condition: Tensor | None = None, *initial: Typed, body: Subgraph
+    trip_count: Tensor | None = None, condition: Tensor | None = None, *initial: Typed, body: Subgraph, ctx: Context
 ) -> tuple[Typed, ...]:
     """Without the input `condition`, the spec ignores the one that the body gives."""
     limit = ITERATIONS.value()
@@ -115,6 +134,7 @@ def loop(
             ITERATIONS.require(trips, what)
         counters = map(_single, (np.array(iteration, np.int64), keep_going), body.proto.input)
         (keep_going, _), *state = _iterate(body, [*counters, *state], collectors)
+    _note_empty_outputs(collectors, len(initial), ctx)
     return *state, *(collector.stacked() for collector in collectors)
 
 
@@ -149,6 +169,7 @@ def scan(
     scan_input_directions: Sequence[int] | None = None,
     scan_output_axes: Sequence[int] | None = None,
     scan_output_directions: Sequence[int] | None = None,
+    ctx: Context,
 ) -> tuple[Typed, ...]:
     carried = _state_count(inputs, num_scan_inputs)
     axes, directions = _flags(scan_input_axes, num_scan_inputs), _flags(scan_input_directions, num_scan_inputs)
@@ -159,6 +180,7 @@ def scan(
     collectors, state = _collectors(body, carried), list(inputs[:carried])
     for step in range(_common_length(scanned)):
         state = _iterate(body, [*state, *(Typed(x[step, ...], dtype) for x, dtype in scanned)], collectors)
+    _note_empty_outputs(collectors, carried, ctx)
     axes, directions = _flags(scan_output_axes, len(collectors)), _flags(scan_output_directions, len(collectors))
     return *state, *map(_Collector.stacked, collectors, axes, directions)
 
@@ -171,6 +193,7 @@ def scan_over_batch(
     body: Subgraph,
     num_scan_inputs: int,
     directions: Sequence[int] | None = None,
+    ctx: Context,
 ) -> tuple[Typed, ...]:
     """Opset 8 scans axis 1 for each item of a batch. Short sequences are padded, here with zeros."""
     carried = _state_count(inputs, num_scan_inputs)
@@ -181,10 +204,15 @@ def scan_over_batch(
             raise ValueError(f"sequence length {length} is not within 0 to {longest}")
         state = [Typed(x[item, ...], dtype) for x, dtype in inputs[:carried]]
         scanned = [Typed(x[item, :length], dtype) for x, dtype in inputs[carried:]]
-        results = scan(*state, *scanned, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        results = scan(
+            *state, *scanned, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions, ctx=ctx
+        )
         for index, (collector, (x, dtype)) in enumerate(zip(collectors, results, strict=True)):
             padded = x if index < carried else np.pad(x, [(0, longest - length)] + [(0, 0)] * (x.ndim - 1))
             collector.add(Typed(padded, dtype))
+    if lengths is not None and (is_padding := np.arange(longest) >= lengths[:, None]).any():
+        scan_outputs = range(carried, len(collectors))
+        ctx.relies_on(ZERO_PADDING, scan_outputs, lambda got: np.expand_dims(is_padding, tuple(range(2, got.ndim))))
     return tuple(collector.stacked() for collector in collectors)
 
 

@@ -15,7 +15,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, discrete, exact
 from refinterp.oracle.allowances.sums import sum_of_terms
-from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops.constants import zero_of
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator
@@ -94,13 +94,23 @@ def normalizer(x: Tensor, *, norm: str) -> Tensor:
     return k.div(x, np.where(divisor == 0, 1.0, divisor))
 
 
+STATED_WIDTH = Convention(
+    "FeatureVectorizer",
+    "what becomes of an input whose width is not its entry in `inputdimensions`",
+    "It is cut, or padded with zeros.",
+    decides_shape=True,
+)
+
+
 @_ml_operator("FeatureVectorizer", allowance=exact)
-def feature_vectorizer(*inputs: Tensor, inputdimensions: Sequence[int] = ()) -> Tensor:
+def feature_vectorizer(*inputs: Tensor, inputdimensions: Sequence[int] = (), ctx: Context) -> Tensor:
     """Each input is cut, or padded with zeros, to its stated width."""
     parts = [x.reshape(len(x), math.prod(x.shape[1:])).astype(FLOAT64) for x in map(np.atleast_2d, inputs)]
     widths = inputdimensions or [part.shape[1] for part in parts]
     require_size((len(parts[0]), sum(map(abs, widths))))
-    pairs = zip(parts, widths, strict=True)
+    pairs = list(zip(parts, widths, strict=True))
+    if any(part.shape[1] != width for part, width in pairs):
+        ctx.relies_on(STATED_WIDTH)
     return np.hstack([np.pad(part, [(0, 0), (0, width)])[:, :width] for part, width in pairs])
 
 

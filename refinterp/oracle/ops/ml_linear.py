@@ -10,7 +10,7 @@ from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Edge
-from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops.ml_scores import Classification, Scores, class_labels, predictor
 
 _LEAST_PROBABILITY = 1e-7
@@ -42,8 +42,10 @@ def linear_regressor(
     post_transform: str,
     coefficients: Sequence[float] = (),
     intercepts: Sequence[float] = (),
+    ctx: Context,
 ) -> Scores:
-    return _products(x, _rows(coefficients, x).reshape(targets, x.shape[1]), intercepts).transformed(post_transform)
+    raw = _products(x, _rows(coefficients, x).reshape(targets, x.shape[1]), intercepts)
+    return raw.transformed(post_transform, ctx)
 
 
 COMPLEMENT = Reading(
@@ -68,8 +70,8 @@ def linear_classifier(
 ) -> Classification:
     labels, raw = class_labels(classlabels_ints, classlabels_strings), _products(x, _rows(coefficients, x), intercepts)
     if (raw.value.shape[1], len(labels)) != (1, 2):
-        return Classification.by_top_score(labels, raw, post_transform)
-    result = Classification.by_top_score(labels, raw.for_two_classes(0.0), post_transform)
+        return Classification.by_top_score(labels, raw, post_transform, ctx)
+    result = Classification.by_top_score(labels, raw.for_two_classes(0.0), post_transform, ctx)
     if post_transform == "NONE" and ctx.takes(COMPLEMENT):
         return replace(result, scores=raw.for_two_classes(1.0))
     return result
@@ -111,6 +113,7 @@ def svm_regressor(
     kernel_params: Sequence[float] = (),
     rho: Sequence[float] = (),
     support_vectors: Sequence[float] = (),
+    ctx: Context,
 ) -> Scores:
     if n_supports:
         kernel = _kernel(x, _rows(support_vectors, x), kernel_type, kernel_params)
@@ -119,7 +122,7 @@ def svm_regressor(
         raw = _products(x, np.reshape(coefficients, (1, -1)), rho)
     if one_class:
         raw = raw.through(lambda decision: np.where(decision > 0, 1.0, -1.0), ulps=0)
-    return raw.transformed(post_transform)
+    return raw.transformed(post_transform, ctx)
 
 
 def _pair_weights(coefficients: Sequence[float], vectors_per_class: Sequence[int]) -> Tensor:
@@ -178,6 +181,19 @@ def _probabilities(decisions: Scores, slopes: Sequence[float], offsets: Sequence
     return Scores(value, 2 * error + np.abs(np.array(other_stops) - value).max(0))
 
 
+PAIRWISE_VOTES = Convention(
+    "SVMClassifier",
+    "how support vectors give labels and scores",
+    "LIBSVM's layout and voting. Scores are the decisions of each pair of classes, and `[-s, s]` for two classes.",
+    decides_shape=True,
+)
+PAIRWISE_COUPLING = Convention(
+    "SVMClassifier",
+    "how `prob_a` and `prob_b` give probabilities",
+    "LIBSVM's pairwise coupling, with its stopping rule.",
+)
+
+
 @predictor("SVMClassifier", versions=(1,))
 def svm_classifier(
     x: Tensor,
@@ -193,11 +209,12 @@ def svm_classifier(
     rho: Sequence[float] = (),
     support_vectors: Sequence[float] = (),
     vectors_per_class: Sequence[int] = (),
+    ctx: Context,
 ) -> Classification:
     """Each pair of classes votes. The scores are the pairs' decisions, or with `prob_a` the classes' probabilities."""
     labels = class_labels(classlabels_ints, classlabels_strings)
     if not any(vectors_per_class):
-        return Classification.by_top_score(labels, _products(x, _rows(coefficients, x), rho), post_transform)
+        return Classification.by_top_score(labels, _products(x, _rows(coefficients, x), rho), post_transform, ctx)
     if (classes := len(labels)) != len(vectors_per_class):
         raise ValueError(f"it has {classes} labels, but support vectors for {len(vectors_per_class)} classes")
     kernel = _kernel(x, _rows(support_vectors, x), kernel_type, kernel_params)
@@ -205,9 +222,11 @@ def svm_classifier(
     positive, unsure = scores.value > 0, np.abs(scores.value) <= scores.error
     certain = _votes(positive & ~unsure, ~positive & ~unsure, classes)
     contenders = certain + _votes(unsure, unsure, classes) >= certain.max(1, keepdims=True)
+    ctx.relies_on(PAIRWISE_VOTES, [0] if prob_a else None)
     if prob_a:
+        ctx.relies_on(PAIRWISE_COUPLING, [1])
         scores = _probabilities(scores, prob_a, prob_b, classes)
     elif classes == 2:
         scores = scores.for_two_classes(0.0)
     winners = _votes(positive, ~positive, classes).argmax(1)
-    return Classification(labels, winners, contenders, scores.transformed(post_transform))
+    return Classification(labels, winners, contenders, scores.transformed(post_transform, ctx, 1))

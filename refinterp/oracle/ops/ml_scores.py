@@ -3,7 +3,6 @@
 A label depends on which scores are too close to rank, so these operators work out each score's allowance as they go.
 """
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,14 +18,25 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Edge, Rule, Step
 from refinterp.oracle.allowances.sums import sum_bound
-from refinterp.oracle.context import Context, Evaluation
+from refinterp.oracle.context import Context, Convention, Evaluation
 from refinterp.oracle.registry import operator
 
 ML = "ai.onnx.ml"
 POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 """In the order of their numbers in TreeEnsemble."""
 
-_ZERO_SCORE = 1e-7  # the spec only names SOFTMAX_ZERO; implementations agree to leave out scores this small
+_ZERO_SCORE = 1e-7
+
+SOFTMAX_ZERO = Convention(
+    "the regressors and classifiers of ai.onnx.ml",
+    "what `SOFTMAX_ZERO` does with a score of zero",
+    "Scores up to 1e-7 in size give 0, and the others share a softmax.",
+)
+PROBIT = Convention(
+    "the regressors and classifiers of ai.onnx.ml",
+    "how `PROBIT` is computed",
+    "The exact quantile of the normal distribution.",
+)
 
 
 @dataclass(frozen=True)
@@ -60,18 +70,23 @@ class Scores:
         value = np.hstack([k.sub(total, self.value), self.value])
         return Scores(value, np.hstack([self.error + 2 * self.unit, self.error]), self.dtype)
 
-    def transformed(self, name: str) -> "Scores":
+    def transformed(self, name: str, ctx: Context, output: int = 0) -> "Scores":
+        """`output` is the position of the scores among the node's outputs."""
         match name:
             case "NONE":
                 return self
             case "LOGISTIC":
                 return self.through(k.sigmoid, absolute=4)
             case "PROBIT":  # it is defined through erf(2p - 1), and that argument is rounded
+                ctx.relies_on(PROBIT, [output])
                 return replace(self, error=self.error + self.unit).through(_probit)
             case "SOFTMAX":
                 return self._softmax(self.value)
             case "SOFTMAX_ZERO":
-                return self._softmax(np.where(np.abs(self.value) > _ZERO_SCORE, self.value, -np.inf))
+                counts = np.abs(self.value) > _ZERO_SCORE
+                if not counts.all():
+                    ctx.relies_on(SOFTMAX_ZERO, [output], lambda _: np.asarray(~counts.all(1, keepdims=True)))
+                return self._softmax(np.where(counts, self.value, -np.inf))
         raise ValueError(f"post_transform {name!r} is not defined")
 
     def _softmax(self, logits: Tensor) -> "Scores":
@@ -107,10 +122,10 @@ class Classification:
     scores: Scores
 
     @classmethod
-    def by_top_score(cls, labels: Tensor, raw: Scores, post_transform: str) -> "Classification":
+    def by_top_score(cls, labels: Tensor, raw: Scores, post_transform: str, ctx: Context) -> "Classification":
         if raw.value.shape[1] != len(labels):
             raise ValueError(f"it has {len(labels)} labels for {raw.value.shape[1]} scores")
-        return cls(labels, raw.value.argmax(1), raw.contenders(), raw.transformed(post_transform))
+        return cls(labels, raw.value.argmax(1), raw.contenders(), raw.transformed(post_transform, ctx, 1))
 
     def outputs(self) -> tuple[Tensor, Tensor]:
         return self.labels[self.winners], self.scores.value
@@ -148,10 +163,8 @@ def predictor(name: str, *, versions: Iterable[int], edge: Edge = Edge.ORDER) ->
             return predicted(x, **attributes).outputs()
 
         def bound(step: Step) -> Bounds:
-            attributes = dict(step.attributes)
-            if "ctx" in inspect.signature(predict).parameters:
-                attributes["ctx"] = Context(step.version, step.input_types, len(step.outputs), Evaluation())
-            return predicted(step.input(0), **attributes).bounds()
+            ctx = Context(step.version, step.input_types, len(step.outputs), Evaluation())
+            return predicted(step.input(0), ctx=ctx, **step.attributes).bounds()
 
         operator(name, versions=versions, allowance=Rule("sum, carried through", bound, edge), domain=ML)(run)
         return predict

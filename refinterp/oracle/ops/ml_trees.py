@@ -10,7 +10,7 @@ from refinterp.model.dtypes import FLOAT32, FLOAT64
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
-from refinterp.oracle.context import Context
+from refinterp.oracle.context import Context, Convention
 from refinterp.oracle.ops.ml_scores import POST_TRANSFORMS, Classification, Scores, class_labels, predictor
 
 # Each in the order of its numbers in TreeEnsemble.
@@ -133,7 +133,7 @@ def tree_ensemble(
         weights=weights,
     )
     scores = forest.scores(x, n_targets, _named(_AGGREGATES, aggregate_function), ctx.input_types[0] or FLOAT32)
-    return scores.transformed(_named(POST_TRANSFORMS, post_transform))
+    return scores.transformed(_named(POST_TRANSFORMS, post_transform), ctx)
 
 
 def _forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
@@ -181,10 +181,18 @@ def _base_values(attributes: Mapping[str, Any], targets: int) -> Tensor:
 
 @predictor("TreeEnsembleRegressor", versions=(1, 3, 5))
 def tree_ensemble_regressor(
-    x: Tensor, *, aggregate_function: str, post_transform: str, n_targets: int = 1, **attributes: Any
+    x: Tensor, *, aggregate_function: str, post_transform: str, n_targets: int = 1, ctx: Context, **attributes: Any
 ) -> Scores:
     scores = _forest_by_ids(attributes, "target").scores(x, n_targets, aggregate_function)
-    return scores.plus(_base_values(attributes, n_targets)).transformed(post_transform)
+    return scores.plus(_base_values(attributes, n_targets)).transformed(post_transform, ctx)
+
+
+ONE_SCORE = Convention(
+    "TreeEnsembleClassifier",
+    "how two classes are scored when all votes are for one",
+    "The votes score the second class. They are a probability s, giving `[1 - s, s]`, if no weight is negative and the "
+    "transform is `NONE` or `PROBIT`. Otherwise they are a margin, giving `[-s, s]`.",
+)
 
 
 @predictor("TreeEnsembleClassifier", versions=(1, 3, 5))
@@ -194,12 +202,14 @@ def tree_ensemble_classifier(
     post_transform: str,
     classlabels_int64s: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
+    ctx: Context,
     **attributes: Any,
 ) -> Classification:
     """For two classes, exporters store the second one's score alone: a probability, or else a margin."""
     labels, forest = class_labels(classlabels_int64s, classlabels_strings), _forest_by_ids(attributes, "class")
     raw = forest.scores(x, len(labels), "SUM").plus(_base_values(attributes, len(labels)))
     if len(labels) == 2 and len(voted := np.unique(forest.targets)) == 1:
+        ctx.relies_on(ONE_SCORE)
         is_probability = post_transform in ("NONE", "PROBIT") and forest.weights.min() >= 0
         raw = Scores(raw.value[:, voted], raw.error[:, voted]).for_two_classes(float(is_probability))
-    return Classification.by_top_score(labels, raw, post_transform)
+    return Classification.by_top_score(labels, raw, post_transform, ctx)

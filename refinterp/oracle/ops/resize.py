@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step
-from refinterp.oracle.context import Context, Reading
+from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops import interpolation
 from refinterp.oracle.ops.interpolation import RADIUS, UNPROBED, Probe
 from refinterp.oracle.ops.resize_geometry import Axis, line_of, output_axes
@@ -25,7 +26,15 @@ LEGACY_SHRINKING = Reading(
     default="`ceil`, as in onnxruntime",
     alternative="`floor`, as along an axis that grows",
 )
+LEGACY_COORDINATES = Convention(
+    "Upsample, Resize-10",
+    "where in the input an output element lies",
+    "The coordinates that later opsets call `asymmetric`. "
+    "The nearest element of an axis that grows is found by `floor`.",
+)
 
+_LEAST_SHIFT = 0.01
+"""In elements. Other coordinates lie further off than this, so a smaller error has another cause."""
 _NEAREST: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -142,17 +151,35 @@ def resize(
     return _resample(x, by_axis, coordinate_transformation_mode, _Filter(**filtering), ctx, probe, extrapolation_value)
 
 
+def _by_other_coordinates(x: Tensor, y: Tensor, axes: Sequence[int], mode: str, got: Tensor) -> Tensor:
+    """The elements of `got` that could be `x` resampled at other places than `y` was."""
+    if mode == "nearest":
+        return np.isin(got, x)
+    x, y, got = (values.astype(np.float64) for values in (x, y, got))
+    step = max(np.abs(np.diff(x, axis=axis)).max(initial=0) for axis in axes)
+    slack = _LEAST_SHIFT * step
+    return np.asarray((got >= x.min() - slack) & (got <= x.max() + slack) & (np.abs(got - y).max() > slack))
+
+
 @operator("Resize", versions=(10,), allowance=_rule)
 def resize_by_scales(x: Tensor, scales: Tensor, *, ctx: Context, mode: str, probe: Probe = UNPROBED) -> Tensor:
-    """The text gives no coordinates. Exporters rely on those that opset 11 calls `asymmetric`."""
     if mode not in ("nearest", "linear"):
         raise ValueError(f"mode must be 'nearest' or 'linear', not {mode!r}")
     axes = dict(enumerate(output_axes(x.shape, None, scales, None, "stretch", ctx)))
-    shrinking = {index: axis for index, axis in axes.items() if axis.scale < 1}
+    # However the coordinates are defined, a whole scale makes `nearest` repeat each element.
+    moved = [
+        index
+        for index, axis in axes.items()
+        if axis.size > 1 and axis.scale != 1 and (mode == "linear" or axis.scale.denominator != 1)
+    ]
+    y, shrinking = x, {index: axis for index, axis in axes.items() if axis.scale < 1}
     if mode == "nearest" and shrinking and not ctx.takes(LEGACY_SHRINKING):
-        x = _resample(x, shrinking, "asymmetric", _Filter(mode, "ceil"), ctx, probe)
+        y = _resample(x, shrinking, "asymmetric", _Filter(mode, "ceil"), ctx, probe)
         axes = {index: axis for index, axis in axes.items() if index not in shrinking}
-    return _resample(x, axes, "asymmetric", _Filter(mode, "floor"), ctx, probe)
+    y = _resample(y, axes, "asymmetric", _Filter(mode, "floor"), ctx, probe)
+    if moved and y.size:
+        ctx.relies_on(LEGACY_COORDINATES, plausible=partial(_by_other_coordinates, x, y, moved, mode))
+    return y
 
 
 @operator("Upsample", versions=(9, 10), allowance=_rule)
