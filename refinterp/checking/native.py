@@ -142,7 +142,9 @@ def _in_layers(result: Result, model: NativeModel, found: Examination, blamed: d
         layers = blamed["".join(finding.nodes)]
         kinds = "+".join(list(dict.fromkeys(layer.kind for layer in layers))[:4])
         shows_at = layers[-1].name if len(layers) > 1 else ""
-        return replace(finding, nodes=tuple(layer.name for layer in layers), operator=kinds, shows_at=shows_at)
+        names = tuple(layer.name for layer in layers)
+        # A caveat is about ONNX's spec, which the framework's own layers don't claim to follow.
+        return replace(finding, nodes=names, operator=kinds, shows_at=shows_at, caveat="")
 
     def in_layers(caution: Caution) -> Caution:
         return replace(caution, nodes=tuple(dict.fromkeys(layer_of.get(name, name) for name in caution.nodes)))

@@ -28,7 +28,8 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
     for group in _grouped(sorted(failures, key=_intricacy), target):
         for cause in _split(group, target, settings):
             first = cause[0][1]
-            causes.setdefault((first.kind, first.operator, first.explanation or len(causes)), []).extend(cause)
+            key = first.kind, first.operator, first.explanation or len(causes), first.caveat
+            causes.setdefault(key, []).extend(cause)
     findings, notes = [], []
     for number, ((failure, first), *others) in enumerate(causes.values()):
         first, remarks = with_reproducer(first, failure.problem, settings, target)

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TypeAlias
 
 from refinterp import progress
+from refinterp.diagnosis.caveats import caveats_of
 from refinterp.diagnosis.explain import Explainer
 from refinterp.diagnosis.impact import Effect, Impacts
 from refinterp.diagnosis.problem import Problem
@@ -37,7 +39,21 @@ def group_by_cause(problems: Sequence[Problem], target: Target | None, *, explai
         members, findings = groups.setdefault((finding.kind, finding.operator, gist), ([], []))
         members.append(problem)
         findings.append(finding)
-    return list(groups.values())
+    return [part for cause in groups.values() for part in (_by_caveat(cause, target) if explain else [cause])]
+
+
+def _by_caveat(cause: Cause, target: Target | None) -> list[Cause]:
+    """Split a cause, so that one finding's caveat doesn't speak for a plain bug beside it.
+
+    Findings that were not examined get no caveat. They stay with the others if those all agree.
+    """
+    caveats, parts = caveats_of(cause[0], target), dict[str, Cause]()
+    usual = caveats[0] if len(set(caveats)) == 1 else ""
+    for problem, finding, caveat in zip_longest(*cause, caveats):
+        problems, findings = parts.setdefault(usual if caveat is None else caveat, ([], []))
+        problems.append(problem)
+        findings.append(replace(finding, caveat=caveat or ""))
+    return list(parts.values())
 
 
 def by_harm(
