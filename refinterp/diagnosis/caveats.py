@@ -20,7 +20,20 @@ from refinterp.judge.segments import decide, outcome_of
 from refinterp.model.dtypes import is_float, round_to
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model, Node, tensor_type
-from refinterp.model.values import Data, Tensor, Trace, Typed, distance, leaves, narrow, outline, tensors_in, widen
+from refinterp.model.values import (
+    FEW,
+    Data,
+    Tensor,
+    Trace,
+    Typed,
+    distance,
+    leaves,
+    map_tensors,
+    narrow,
+    outline,
+    tensors_in,
+    widen,
+)
 from refinterp.oracle.context import Convention, Evaluation, Reliance
 from refinterp.oracle.expectation import Expectation
 from refinterp.oracle.registry import schema_of
@@ -33,6 +46,8 @@ _MOST_ELEMENTS = 4e6
 """No further problem of a cause is examined once those before it have read and written this many."""
 _LEFT_OVER = 0.25
 """The part of the error that a function body's result may leave, to count as predicting it."""
+_SLIGHT = 1e-4
+"""A relative error. In a few elements, two ways of rounding can give the same one this small by chance."""
 _AS_LARGE = 8
 """Two runs of one unstable formula err within this factor of each other, since they sum in different orders."""
 _BODIES = "refinterp.bodies"
@@ -150,8 +165,11 @@ def _function_body(fault: _Fault, target: Target | None) -> str:
 def _predicts(fault: _Fault, case: Case, results: dict[str, Typed]) -> bool:
     """Whether the body's results account for nearly all of the error, and what is left is rounding."""
     for name, got in fault.got.items():
-        left_over = _gap(got, narrow(results[name]))
-        if left_over == math.inf or not left_over < _LEFT_OVER * _gap(got, narrow(fault.values[name])):
+        error = _gap(got, narrow(fault.values[name]))
+        if not _gap(got, narrow(results[name])) < _LEFT_OVER * error:
+            return False
+        is_slight = error < _SLIGHT * _gap(got, map_tensors(np.zeros_like, got))
+        if is_slight and sum(x.size for x in leaves(got)) < FEW:
             return False
     is_near = all(fault.is_near(name, got, results[name]) for name, got in fault.got.items())
     return is_near or fault.judge(case, fault.got).status == "right"

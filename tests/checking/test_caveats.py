@@ -187,6 +187,14 @@ def test_a_function_body_within_a_segment(caveat):
     assert BODY in caveat(model, -LARGE, y=-floats(np.inf, np.log(2)))
 
 
+@pytest.mark.parametrize(("rows", "is_shown"), [(16, True), (1, False)])
+def test_one_element_that_is_rounded_as_in_the_body_may_be_chance(caveat, rows, is_shown):
+    """The body of ReduceL2 takes the root in float32, whatever the input's type."""
+    x = normal(rows, 3, dtype=np.float64)
+    roots = np.sqrt(np.square(x).sum(1).astype(np.float32)).astype(np.float64)
+    assert (BODY in caveat(*single_node("ReduceL2", x, np.array([1]), keepdims=0), y0=roots)) == is_shown
+
+
 OFFSET = normal(2, 4, 64) + np.float32(500)
 
 
