@@ -6,6 +6,7 @@ import numpy as np
 
 from refinterp.diagnosis.impact import effect_on
 from refinterp.diagnosis.survey import Survey, accumulated_errors, run_whole
+from refinterp.judge.compare import BLUNT
 from refinterp.judge.judgement import Judgement, Waiver
 from refinterp.model.dtypes import FLOAT32, is_float, precision, type_name
 from refinterp.model.graph import Node
@@ -23,15 +24,18 @@ _SENSITIVE = 1e-3
 
 
 def about_judgements(judgements: Sequence[Judgement]) -> Iterator[Caution]:
-    """One caution for each technique, for the errors that are merely small, and for each waiver."""
+    """One caution for each technique, for the errors that are merely small, for each waiver and each blunt result."""
     imprecise: dict[str, tuple[dict[Node, None], list[float]]] = {}
     waived: dict[Waiver, dict[Node, None]] = {}
     for judgement in judgements:
         for waiver in judgement.waivers:
             waived.setdefault(waiver, {})[judgement.node] = None
+        for blunt in (c for c in judgement.comparisons if judgement.status == "right" and (c.sharpness or 0) > BLUNT):
+            message = f"one of its results, {blunt.tensor}, could be over {BLUNT:.0%} off and pass"
+            yield Caution("sensitive", (judgement.node.name,), message)
         if judgement.status == "imprecise":
             names = sorted({technique.name for offered in judgement.techniques.values() for technique in offered})
-            reason = f"as {' or '.join(names)} would be" if names else "with no bias, and no faulty reading fits"
+            reason = f"as {' or '.join(names)} would be" if names else "which no faulty reading fits"
             nodes, errors = imprecise.setdefault(reason, ({}, []))
             nodes.update(dict.fromkeys(judgement.techniques or [judgement.node]))
             errors.extend(comparison.relative_error for comparison in judgement.comparisons)

@@ -90,7 +90,9 @@ def _by_element(
     largest = np.max(gaps, initial=0, where=excess > 0)
     error = _in_units(largest, np.abs(value).max(initial=0, where=np.isfinite(value)), dtype)
     relative = relative_error(near, value) if largest < math.inf else math.inf
-    return replace(comparison, error=error, relative_error=relative), near
+    too_large = (np.abs(got) > np.abs(value))[excess > 1]
+    is_one_sided = too_large.size > 3 and bool(too_large.all() or not too_large.any())
+    return replace(comparison, error=error, relative_error=relative, is_one_sided=is_one_sided), near
 
 
 def _within_plain_limit(

@@ -11,7 +11,7 @@ from refinterp.judge.search import Search
 from refinterp.judge.segments import outcome_of, segment_of, verdict_on
 from refinterp.judge.twin import MARGIN
 from refinterp.judge.waivers import Premise
-from refinterp.model.dtypes import from_onnx, is_float, is_half
+from refinterp.model.dtypes import FLOAT32, from_onnx, is_float, is_half, precision
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import FEW, Data, Trace, tensors_in, widen
@@ -108,14 +108,16 @@ def _has_faulty_reading(oracle: Oracle, premise: Premise, wrong: Judgement) -> b
 
 
 def _is_small(comparison: Comparison, got: Data) -> bool:
-    """An unbiased error near the allowance. A factor or a shifted channel is a bug, however small."""
+    """An unbiased error near the allowance. A factor or a one-sided error is a bug, however small."""
     mismatch = comparison.mismatch
     if mismatch is None or comparison.by_slope > 1 or not isinstance(got, np.ndarray) or got.itemsize < 4:
         return False
-    if not is_float(got.dtype) or not comparison.by_element <= _MOST_ALLOWANCES:
+    if not is_float(got.dtype) or comparison.is_one_sided or not comparison.by_element <= _MOST_ALLOWANCES:
         return False
     if comparison.by_element <= 1 and comparison.by_twin <= _WORST_ORDER / MARGIN:
         return True
+    if got.dtype != FLOAT32:  # no one who asks for float64 trades digits for speed
+        return False
     finite = widen(got)[np.isfinite(got)]
-    largest_error = comparison.error * np.finfo(got.dtype).eps / 2 * np.abs(finite).max(initial=0)
+    largest_error = comparison.error * precision(FLOAT32).unit * np.abs(finite).max(initial=0)
     return bool(largest_error <= _SMALL * np.sqrt(np.mean(np.square(finite))))

@@ -26,6 +26,8 @@ class Comparison:
     """How far the whole tensor is off by a factor, over what its twin permits. At most 1 passes."""
     is_scaled: bool = False
     """It is off by a factor that not even a technique could bring about."""
+    is_one_sided: bool = False
+    """Several elements are outside their allowances, and all of those are too large, or all too small."""
     error: float = 0.0
     """The largest error over the largest value, in units of u."""
     relative_error: float = 0.0

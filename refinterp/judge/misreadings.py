@@ -22,6 +22,7 @@ from refinterp.text import attribute_text
 AttrType: TypeAlias = onnx.defs.OpSchema.AttrType
 Option: TypeAlias = onnx.defs.OpSchema.FormalParameterOption
 
+_CONSTANTS = (np.ones_like, np.zeros_like)
 _COMMON_FLOATS = (0.0, 1.0, 1e-3, 1e-5)
 
 
@@ -33,6 +34,8 @@ class Misreading:
     """Makes a case do so. It also works on the same nodes with other tensors, to put the prediction to the test."""
     lowering: Lowering | None = None
     """A precision that the results are held to in place of the declared one."""
+    erases: bool = False
+    """It puts a constant in place of a tensor. That gives a constant result easily, so such a result is no evidence."""
 
 
 def near_readings(case: Case, node: Node) -> Iterator[Misreading]:
@@ -62,6 +65,11 @@ def _other_attributes(node: Node, schema: onnx.defs.OpSchema, kinds: Container[A
             continue
         default = decode(attribute.default_value) if attribute.default_value.type else None
         value = given.get(name, default)
+        if name in given and not attribute.required and attribute.type in (AttrType.INT, AttrType.FLOAT):
+            if default is None:  # many values act as if it were ignored, and say less
+                yield _setting(f"{name} were not set", node, name, None)
+            elif attribute_text(default) != attribute_text(value):
+                yield _setting(f"{name}={attribute_text(default)}", node, name, default)
         for other in _other_values(value, attribute):
             if attribute_text(other) != attribute_text(value):
                 yield _setting(f"{name}={attribute_text(other)}", node, name, other)
@@ -154,7 +162,7 @@ def _other_inputs(case: Case, node: Node, schema: onnx.defs.OpSchema) -> Iterato
             yield _replacing(f"{formal} were not given", node, changed)
         if isinstance(tensors.get(name), np.ndarray):
             for claim, change in _other_tensors(tensors[name]):
-                yield Misreading(f"{formal} {claim}", partial(_with_tensor, name, change))
+                yield Misreading(f"{formal} {claim}", partial(_with_tensor, name, change), erases=change in _CONSTANTS)
     following = len(node.inputs)
     if 0 < following < len(schema.inputs) and schema.inputs[following].type_str == schema.inputs[0].type_str:
         data = next(tensors_in(list(case.feeds.values())), None)  # a guess at the type, which the judge will test

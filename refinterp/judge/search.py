@@ -114,7 +114,10 @@ class Search:
     def _predicting(
         self, candidates: Iterable[Misreading], texts: Container[str] | None
     ) -> Iterator[tuple[float, Misreading]]:
+        is_constant = all((x == x.flat[0]).all() for x in tensors_in(self.got[self.name]) if x.size)
         for misreading in candidates if self._budget > 0 else ():
+            if is_constant and misreading.erases:
+                continue
             if self._budget > 0 and (texts is None or misreading.text in texts):
                 left_over = self._left_over(self._evaluate_within_budget(misreading.change(self.case)))
                 if left_over <= _LEFT_OVER and self.holds(misreading, self.case, self.got):

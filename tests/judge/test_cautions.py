@@ -12,7 +12,7 @@ from refinterp.results import Report
 from tests.checking.graphs import small_net
 from tests.cli.harness import finish, start
 from tests.judge.recordings import Encoder, check_node, check_tensors, outcome
-from tests.models import make_model, node, normal
+from tests.models import make_model, node, normal, single_node
 from tests.planted import check_planted
 
 F16, F32 = np.float16, np.float32
@@ -141,3 +141,12 @@ def test_an_unchecked_node_is_not_said_to_move_only_by_rounding():
     model = make_model([node("Gelu", "x", "y", domain="com.microsoft")], feeds, domains={"com.microsoft": 1})
     [note] = check_planted(model, feeds, faults={"jitters": ["y"]}).notes
     assert "unchecked" in note and "rounding" not in note
+
+
+def test_a_blunt_result_beside_a_sharp_one_is_a_caution():
+    x = normal(4, 64)
+    x -= x.mean(1, keepdims=True)
+    model, feeds = single_node("LayerNormalization", x, np.ones(64, F32), outputs=2)
+    [result] = refinterp.check(model, inputs=feeds).results
+    assert result.verdict == "pass" and result.sharpness > 0.1
+    assert any("y1, could be over 10% off" in caution.message for caution in result.cautions)

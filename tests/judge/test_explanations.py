@@ -30,6 +30,11 @@ def test_one_label_throughout_is_no_evidence():
     assert finding.explanation == ""
 
 
+def test_nor_is_a_constant_result_evidence_of_a_constant_input():
+    [finding] = check_node("IsInf", [F32([1, np.inf, 3, -np.inf])], np.zeros(4, bool)).findings
+    assert finding.explanation == ""
+
+
 def saturating_product(a, b):
     """A plain loop over pairs."""
     total = np.zeros((len(a), b.shape[1]), np.int64)

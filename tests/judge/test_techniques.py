@@ -199,3 +199,11 @@ def test_a_small_error_with_no_name_is_imprecise_only_if_nothing_else_fits():
 def test_a_small_error_where_the_result_should_be_nothing_is_wrong():
     x = normal(8, 16) - F32(1e4) * (np.arange(16) > 11)
     assert check_node("Softmax", [x.astype(F32)], algorithms.softmax(np.maximum(x, -12).astype(F32))).verdict == "fail"
+
+
+def test_a_small_error_on_one_side_or_in_float64_is_wrong():
+    x = normal(64, 16) * np.logspace(-2.7, 0, 64, dtype=F32)[:, None]
+    with_epsilon = x / np.sqrt(np.sum(x * x, 1, keepdims=True) + F32(1e-9))
+    assert check_node("LpNormalization", [x], with_epsilon).verdict == "fail"
+    x = np.linspace(-3, 3, 100)
+    assert check_node("HardSwish", [x], (x * np.clip(x + 3, 0, 6) / 6) + normal(100) * 2e-6).verdict == "fail"

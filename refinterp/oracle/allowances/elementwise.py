@@ -42,7 +42,7 @@ def approximated(absolute: Callable[[Step], k.Operand] = lambda _: 0.0, edge: Ed
         found = Bound(limit)  # a polynomial's error is smooth, so all of it may be shared
         if is_half(step.dtype):  # most of the error is rounding, which is biased only where it swallows the result
             found = Bound(limit, k.mul(limit, 0.25), np.where(size < limit / 2, limit / 2, 2 * step.unit * size))
-        elif step.uses(SHORT_POLYNOMIAL):
+        elif step.dtype == FLOAT32 and step.uses(SHORT_POLYNOMIAL):
             found = Bound(limit * _SHORTER, drift=limit * (_SHORTER / 4))
         return replace(
             found,
