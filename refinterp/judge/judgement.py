@@ -62,7 +62,7 @@ class Waiver(Enum):
     OUT_OF_RANGE = "a value on the way left the range of its type, and the result is what then follows"
     SLICE_BOUNDS = "the target limits a Slice's bounds to the range of int32, which changes no result"
     FUSED = "the target computed the result from earlier tensors than it exposed, and it is right from those"
-    EXPOSED_WRONGLY = "only the exposed copy is wrong: what reads the tensor is right without it, and not with it"
+    EXPOSED_WRONGLY = "only the exposed copy is wrong: no node used the values that it holds"
     WRONG_ONLY_WHEN_CUT = "it is wrong only when optimised and cut for judging, and right as shipped"
 
 

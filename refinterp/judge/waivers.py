@@ -142,14 +142,20 @@ def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) 
 
 
 def _readers_did_without_it(oracle: Oracle, trace: Trace, node: Node) -> bool:
-    """Whether its readers are wrong on the exposed tensor, and right on the one that the node should have given."""
+    """Whether its readers are wrong on the exposed tensor, and right on the one that the node should have given.
+
+    Where they take only its shape, the model has no use for its values, which exist only because they were exposed.
+    """
     model = oracle.model
     readers = {reader for name in node.writes for reader in model.consumers.get(name, ())}
     results = [name for reader in readers for name in reader.writes if name in trace]
     if not set(model.outputs).isdisjoint(node.writes) or {model.producers[name] for name in results} != readers:
         return False
+    is_unread = all(reader.op_type in ("Shape", "Size") for reader in readers)
     is_contradicted = any(judgement.status == "wrong" for judgement in screen(oracle, trace, results))
-    return is_contradicted and _are_right(oracle, _without(trace, node.writes), results)
+    return (
+        bool(readers) and (is_unread or is_contradicted) and _are_right(oracle, _without(trace, node.writes), results)
+    )
 
 
 def _are_right(oracle: Oracle, trace: Trace, outputs: Sequence[str]) -> bool:

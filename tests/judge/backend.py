@@ -12,6 +12,7 @@ KERNELS = {
     "MatMul": np.matmul,
     "Exp": np.exp,
     "Neg": np.negative,
+    "Abs": np.abs,
     "Identity": lambda x: x,
     "Round": np.rint,
     "Shape": lambda x: np.int64(x.shape),

@@ -40,8 +40,8 @@ def exposed_wrongly():
         nodes = [node("Exp", "x", "a"), node("Mul", "a, a", "b"), node(reader, "b", "y")]
         return on_backend(nodes, {"x": normal(4, 4)}, {}, "garbles", bug)
 
-    # A reader that takes only the shape is right either way, and so shows nothing.
-    return run("Neg"), [run("Neg", "stale"), run("Shape")]
+    # Abs is right either way, and so shows nothing.
+    return run("Neg"), [run("Neg", "stale"), run("Abs"), run("Shape", "factor")]
 
 
 def slice_bounds():

@@ -26,7 +26,7 @@ def test_nested_and_shared_layers_are_named_once(converted):
     assert [result.verdict for result in report.results] == ["pass", "pass", "fail"]
     mxnet = report.results[-1]
     assert [score.name for score in mxnet.scores] == ["embed", "dropout", "norm", "join", "pair", "rnn", "score"]
-    assert findings(mxnet) == [("wrong", "norm"), ("wrong", "rnn")]
+    assert findings(mxnet) == [("wrong", "rnn"), ("wrong", "norm")]  # the more harmful first
 
 
 def test_masks_dictionaries_bare_operations_and_repeated_names(awkward):

@@ -81,7 +81,8 @@ def test_an_exporters_shape_arithmetic_and_layouts_raise_no_alarm(target):
     ]
     weights = {"w": normal(4, 2, 1, 1) / 4, "axes": np.array([0]), "rest": np.array([8, 8])}
     result = check(make_model(nodes, IMAGE, weights=weights), target, IMAGE)
-    assert (result.verdict, result.judged) == ("pass", len(nodes))
+    is_folded = target != "openvino"  # a rewrite turns the Constant into an initializer
+    assert (result.verdict, result.judged) == ("pass", len(nodes) - is_folded)
 
 
 def test_a_reproducer_holds_the_rewritten_model(tmp_path):
