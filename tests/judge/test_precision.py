@@ -5,6 +5,11 @@ import pytest
 from ml_dtypes import int4
 
 import refinterp
+from refinterp.judge.verdicts import judge
+from refinterp.model.load import load_model
+from refinterp.model.lowering import Lowering
+from refinterp.oracle import kernels
+from refinterp.oracle.expectation import Oracle
 from refinterp.targets import validate_target
 from tests.judge.algorithms import in_tf32
 from tests.judge.recordings import BF16, Encoder, check_node, check_tensors, outcome
@@ -63,6 +68,19 @@ def test_onnxruntimes_int8_activations_are_a_caution_that_names_the_option():
     assert by_default.sharpness < 0.02
     [precise] = refinterp.check(int4_product(), inputs=A, options={option: "1"}).results
     assert (outcome(precise), precise.sharpness < 1e-4) == ("pass", True)
+
+
+def test_int8_activations_hide_neither_coarser_ones_nor_a_factor_nor_a_lost_block():
+    model = load_model(int4_product())
+    oracle = Oracle(model, kernels.open_device("cpu"), [Lowering("int8", "an option")])
+    w = model.weights["q"].astype(np.float32) * model.weights["scale"].repeat(32, axis=0)
+
+    def product(levels):
+        step = np.abs(A).max(1, keepdims=True) / levels
+        return np.rint(A / step) * step @ w
+
+    results = [product(127), product(7), product(127) * np.float32(1.02), A[:, :-32] @ w[:-32]]
+    assert [judge(oracle, {"x": A, "y": y}, ["y"])[0].status for y in results] == ["right", "wrong", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(
