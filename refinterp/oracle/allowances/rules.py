@@ -26,6 +26,11 @@ class Arithmetic:
     def unit(self) -> float:
         return precision(self.dtype).unit
 
+    @property
+    def wide_unit(self) -> float:
+        """The u of the steps that a half type does in float32."""
+        return min(self.unit, precision(FLOAT32).unit)
+
 
 @dataclass(frozen=True)
 class Step:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, is_float, is_half, precision
+from refinterp.model.dtypes import is_float, is_half
 from refinterp.model.values import FEW, Tensor, distinct_positions, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Rule, Step
@@ -38,7 +38,7 @@ def sum_bound(
     magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithmetic, terms: Terms | None = None
 ) -> Bound:
     """For sums of `count` terms, with M as `magnitude`."""
-    size, wide, terms = np.abs(result), min(arithmetic.unit, precision(FLOAT32).unit), terms or Terms()
+    size, wide, terms = np.abs(result), arithmetic.wide_unit, terms or Terms()
     bound = _in_wide_type(magnitude, size, count, wide)
     if np.any(terms.partial):  # runs of both signs can cancel in the result while their errors don't
         beyond = np.fmax(terms.partial - size, 0)
@@ -96,7 +96,7 @@ def _accumulated_in_half(magnitude: Tensor, size: Tensor, terms: Terms, count: i
 
 def positive_sum_drift(terms: Tensor, axes: Sequence[int], arithmetic: Arithmetic) -> tuple[Tensor, float]:
     """The relative error of each sum of positive `terms`, which all that is divided by it shares, and the lean."""
-    count, wide = math.prod(terms.shape[axis] for axis in axes), min(arithmetic.unit, precision(FLOAT32).unit)
+    count, wide = math.prod(terms.shape[axis] for axis in axes), arithmetic.wide_unit
     if not is_half(arithmetic.dtype):
         return _drift_of(terms, axes, count, wide), 0.0
     plain = np.asarray(wide * count / 8)

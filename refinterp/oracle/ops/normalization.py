@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Arithmetic, Bound, Bounds, Rule, Step, either
@@ -86,7 +86,7 @@ def _row_bounds(rows: _Rows, step: Step, *, one_pass: bool = False) -> tuple[Bou
     elif offset.size:
         lean = max(lean, float(np.fmin(1.5 * np.mean(np.nan_to_num(of_one_pass)), still_good(step.dtype))))
     relative = np.maximum(_sum_error(_ONE, _ONE, rows.count, inner), of_squares) / 2 + 6 * inner.unit + of_rest
-    shared = of_squares / 2 + 6 * min(inner.unit, precision(FLOAT32).unit) + of_rest
+    shared = of_squares / 2 + 6 * inner.wide_unit + of_rest
     size, scale, of_bias = np.abs(z), np.abs(rows.scale), unit * np.abs(rows.bias)
     bound = Bound(
         k.affine(k.affine(size, relative + 4 * unit, shift), scale, 2 * of_bias),
@@ -99,7 +99,7 @@ def _row_bounds(rows: _Rows, step: Step, *, one_pass: bool = False) -> tuple[Bou
 
 def _one_pass_unit(rows: _Rows, inner: Arithmetic) -> float:
     """The relative error of E[x²] and of E[x]², before they cancel."""
-    accumulator = inner.unit if inner.accumulates_in_half else min(inner.unit, precision(FLOAT32).unit)
+    accumulator = inner.unit if inner.accumulates_in_half else inner.wide_unit
     return 2 * inner.unit + 2 * math.sqrt(rows.count) * accumulator
 
 
@@ -253,7 +253,7 @@ def _norm_bound(step: Step, axes: Sequence[int], power: int, inner: Arithmetic) 
     """For x divided by a root of Σ|x|^power along `axes`."""
     x, size = step.input(0), np.abs(step.result)
     of_sum, lean = positive_sum_drift(np.abs(x) ** power, axes, inner)
-    drift = k.mul(size, of_sum / power + 2 * step.unit + 6 * min(inner.unit, precision(FLOAT32).unit))
+    drift = k.mul(size, of_sum / power + 2 * step.unit + 6 * inner.wide_unit)
     limit = _quotient_limit(step, math.prod(x.shape[axis] for axis in axes), 1 / power, inner)
     return Bound(np.maximum(limit, drift), k.mul(size, 1.5 * step.unit), drift, lean)
 

@@ -50,8 +50,7 @@ def _denominator_bound(p: Tensor, axis: int, arithmetic: Arithmetic) -> Bound:
     The exponents' rounding adds u times their mean, which is below the logarithm of the count. A term too small to
     move the sum is lost whole, which for a masked element is no loss.
     """
-    count, unit = max(p.shape[axis], 1), arithmetic.unit
-    wide = min(unit, precision(FLOAT32).unit)
+    count, unit, wide = max(p.shape[axis], 1), arithmetic.unit, arithmetic.wide_unit
     lost = k.reduce("sum", np.where(p < wide / 2, p, wide / 2 / lanes(count)), axis)
     drift, lean = positive_sum_drift(p, (axis,), arithmetic)
     limit = np.maximum(lost + wide * (2 + 2 * math.sqrt(count)), drift) + unit * (6 + math.log(count))
