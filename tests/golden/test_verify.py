@@ -21,7 +21,8 @@ from tests.golden.folders import (
     verify,
     write_pb,
 )
-from tests.models import normal
+from tests.judge.algorithms import short_erf
+from tests.models import make_model, node, normal
 from tests.real_models import real_model
 
 FORMAT_1 = Path(__file__).with_name("format1")
@@ -92,6 +93,24 @@ def test_stored_intermediates_count_too(folder):
     for name in "0.pb", "1.pb":
         scale_stored(folder, f"test_data_set_0/intermediates/{name}", 1.001)
     assert found(verify(folder)) == [("wrong", "product")]
+
+
+def test_what_follows_an_imprecise_node_is_still_judged(tmp_path):
+    x = np.linspace(-3, 3, 2001, dtype=np.float32)
+    nodes = [node("Erf", "x", "erf"), node("Neg", "erf", "y"), node("Abs", "x", "beside")]
+    golden(tmp_path / "golden", make_model(nodes, {"x": x}, ["y", "beside"]), {"x": x})
+
+    def verified(erf=1, y=1):
+        got = short_erf(x) * np.float32(erf)
+        np.savez(tmp_path / "got.npz", erf=got, y=-got * np.float32(y), beside=np.abs(x))
+        return verify(tmp_path / "golden", f"recorded:{tmp_path}/got.npz")
+
+    honest = verified()
+    assert honest.verdict == "pass" and [caution.kind for caution in honest.cautions] == ["imprecise"]
+    assert found(verified(y=1.00001)) == [("wrong", "y")]
+    assert found(verified(erf=1.001)) == [("wrong", "erf")]
+    scale_stored(tmp_path / "golden", "test_data_set_0/output_1.pb", 1.001)
+    assert found(verified()) == [("wrong", "beside")]
 
 
 def test_a_recording_is_narrowed_to_its_segments(tmp_path):
