@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from refinterp.targets.catalog import recipe
-from refinterp.targets.environments import build
+from refinterp.targets.install.environments import build
 from refinterp.targets.scratch import Scratch
 
 BUILDERS = Path(__file__).with_name("builders")

@@ -9,20 +9,20 @@ from typing import Any
 import onnx
 
 from refinterp.checking.api import check
-from refinterp.checking.findings import conclude
+from refinterp.checking.conclusion import conclude
 from refinterp.checking.recorded import examine_recording
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
-from refinterp.model.convert import structured
-from refinterp.model.feeds import FeedSource, Given, resolve_feeds
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.model.values import Data
 from refinterp.report import terminal
 from refinterp.results import Report, Result
 from refinterp.targets.native import family_of, open_model
+from refinterp.tensors.convert import structured
+from refinterp.tensors.feeds import FeedSource, Given, resolve_feeds
 
 __all__ = ["assert_conforms"]
 

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from refinterp.checking import recorded
-from refinterp.checking.findings import conclude
+from refinterp.checking.conclusion import conclude
+from refinterp.checking.examination import examine
 from refinterp.checking.native import check_native, with_doubts_about
 from refinterp.checking.settings import Settings
-from refinterp.checking.steps import examine
 from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
-from refinterp.model.feeds import FeedSource, resolve_feeds
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.results import Report, Result
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import TargetUnavailable
 from refinterp.targets.native import NativeModel, open_model, require_runnable
+from refinterp.tensors.feeds import FeedSource, resolve_feeds
 
 DEFAULT_TARGET = "onnxruntime"
 

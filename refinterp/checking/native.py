@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from refinterp import progress
-from refinterp.checking.findings import conclude
+from refinterp.checking.conclusion import conclude
+from refinterp.checking.examination import Examination
 from refinterp.checking.native_repro import with_reproducers
 from refinterp.checking.recorded import examine_recording
-from refinterp.checking.repeat import MOVES, beyond_rounding, jitter_note, same
-from refinterp.checking.repeat_plan import Repeats
-from refinterp.checking.steps import Examination
+from refinterp.checking.repeats import Repeats
 from refinterp.checking.subject import Subject
+from refinterp.checking.unsteady import MOVES, beyond_rounding, jitter_note, same
 from refinterp.diagnosis.problem import Problem, changed_on_the_way, describe_failure, problem_of
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from refinterp import progress
-from refinterp.checking.repro import new_folder, script_for, write_tensors_for_script
 from refinterp.diagnosis.problem import Problem, shown_by
+from refinterp.diagnosis.reproducers.folder import new_folder, script_for, write_tensors_for_script
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.values import identical
 from refinterp.results import Finding, Result

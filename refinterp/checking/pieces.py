@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.runner import Runner
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node, element_type
 from refinterp.model.values import Data, Trace, narrow, tensors_in
 from refinterp.targets.interface import Hung, TargetFailure
+from refinterp.targets.runner import Runner
 
 _MOST_HANGS = 3
 """Each hang costs a timeout, so after this many, an operator's other nodes are left unchecked."""

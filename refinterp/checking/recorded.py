@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from refinterp.checking.steps import Examination
+from refinterp.checking.examination import Examination
 from refinterp.diagnosis.problem import Problem, changed_on_the_way, problem_of
 from refinterp.errors import BadInput
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import segment_of
 from refinterp.judge.verdicts import judge
-from refinterp.model.files import read_tensors
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Data, Trace
 from refinterp.oracle.expectation import Oracle
+from refinterp.tensors.files import read_tensors
 
 PREFIX = "recorded:"
 

@@ -4,11 +4,11 @@ from functools import cached_property
 
 from refinterp.checking.settings import COMPUTES_IN, Settings
 from refinterp.diagnosis.survey import Survey, survey
-from refinterp.model.feeds import Feeds
 from refinterp.model.graph import Model, Node
 from refinterp.model.lowering import Lowering
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
+from refinterp.tensors.feeds import Feeds
 
 
 class Subject:

@@ -32,11 +32,11 @@ def run(
 ) -> int:
     """Run a model on the float64 oracle."""
     chosen_shapes = options.parse_shapes(shapes)
-    from refinterp.model.feeds import resolve_feeds
-    from refinterp.model.files import write_npz
     from refinterp.report.values import summarise
     from refinterp.sweep.sources import given_files, model_files
     from refinterp.targets.native import open_model
+    from refinterp.tensors.feeds import resolve_feeds
+    from refinterp.tensors.files import write_npz
 
     if output:
         require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])

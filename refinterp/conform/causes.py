@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from refinterp.checking.findings import with_reproducer
+from refinterp.checking.conclusion import with_reproducer
 from refinterp.checking.settings import Settings
 from refinterp.conform.trial import Failure, try_case
 from refinterp.diagnosis.causes import group_by_cause

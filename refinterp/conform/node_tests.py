@@ -15,9 +15,9 @@ from refinterp.errors import RefinterpError
 from refinterp.judge.case import Case
 from refinterp.model.graph import Model
 from refinterp.model.load import load_model
-from refinterp.model.protos import read_value, write_value
 from refinterp.model.tensors import to_array
 from refinterp.model.values import Data
+from refinterp.tensors.protos import read_value, write_value
 
 
 def operators() -> list[str]:

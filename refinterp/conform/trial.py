@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+from refinterp.checking.examination import examine
 from refinterp.checking.settings import Settings
-from refinterp.checking.steps import examine
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_judgements, about_lowerings
 from refinterp.diagnosis.problem import Problem
 from refinterp.judge.case import Case
-from refinterp.model.feeds import Feeds
 from refinterp.results import Caution
 from refinterp.targets.interface import Target
+from refinterp.tensors.feeds import Feeds
 
 
 @dataclass(frozen=True)

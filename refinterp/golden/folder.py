@@ -16,12 +16,12 @@ from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
 from refinterp.golden.expected import Allowance, allowances_of, declared
 from refinterp.golden.manifest import MANIFEST, MODEL, ORACLE, Contents, Entry, Manifest, digest, read_manifest
-from refinterp.model.feeds import resolve_feeds
-from refinterp.model.files import Role, locate, read_tensors
 from refinterp.model.graph import Model
 from refinterp.model.load import load_model
-from refinterp.model.protos import read_value
 from refinterp.model.values import Data, Typed, leaves
+from refinterp.tensors.feeds import resolve_feeds
+from refinterp.tensors.files import Role, locate, read_tensors
+from refinterp.tensors.protos import read_value
 
 _REMEDY = "restore it, or write the golden folder again"
 

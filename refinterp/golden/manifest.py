@@ -8,8 +8,8 @@ from pathlib import Path
 
 from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes, replacing
-from refinterp.model.protos import ValueKind
 from refinterp.records import from_data, to_data
+from refinterp.tensors.protos import ValueKind
 
 FORMAT = 1
 """Raised only by a change that an older release would misread. Every earlier format stays readable."""

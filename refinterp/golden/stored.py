@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.steps import Examination
+from refinterp.checking.examination import Examination
 from refinterp.diagnosis.cautions import lowered_nodes
 from refinterp.errors import RefinterpError
 from refinterp.golden.expected import values_of

@@ -12,18 +12,18 @@ from pathlib import Path
 from refinterp import progress
 from refinterp.checking import recorded
 from refinterp.checking.api import DEFAULT_TARGET
-from refinterp.checking.findings import conclude
+from refinterp.checking.conclusion import conclude
+from refinterp.checking.examination import Examination, examine
 from refinterp.checking.settings import Settings
-from refinterp.checking.steps import Examination, examine
 from refinterp.diagnosis.problem import describe_failure
 from refinterp.errors import BadInput
 from refinterp.golden.folder import DataSet, open_folder
 from refinterp.golden.stored import disagreements, disputes
-from refinterp.model.feeds import resolve_feeds
 from refinterp.model.values import Trace, identical
 from refinterp.results import FAULTS, Finding, Kind, NodeScore, Report, Result, bluntest, merged
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Crashed, Target, TargetFailure, TargetUnavailable
+from refinterp.tensors.feeds import resolve_feeds
 from refinterp.text import count
 
 

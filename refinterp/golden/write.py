@@ -17,17 +17,17 @@ from refinterp.golden.expected import Allowance, allowances_of, declared, values
 from refinterp.golden.manifest import MODEL, ORACLE, Contents, Entry, Manifest, digest, files_in, write_manifest
 from refinterp.golden.raw import write_raw
 from refinterp.model.dtypes import type_name
-from refinterp.model.feeds import Feeds, FeedSource, resolve_feeds
-from refinterp.model.files import write_npz, write_value
 from refinterp.model.graph import Model, element_type
-from refinterp.model.layout import with_output_types
-from refinterp.model.protos import kind_of
 from refinterp.model.save import INLINE_BYTES, save_model
 from refinterp.model.tensors import Shape
 from refinterp.model.values import Data, Typed, identical, narrow, tensors_in, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.native import NativeModel
+from refinterp.tensors.feeds import Feeds, FeedSource, resolve_feeds
+from refinterp.tensors.files import write_npz, write_value
+from refinterp.tensors.layout import with_output_types
+from refinterp.tensors.protos import kind_of
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Loading, validation, inputs and tensor files."""
+"""The graph: loading, validating, cutting and saving it."""

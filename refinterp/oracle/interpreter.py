@@ -6,7 +6,6 @@ import numpy as np
 
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT64
-from refinterp.model.feeds import fit_feeds
 from refinterp.model.graph import Model, element_type
 from refinterp.model.load import ModelSource, load_model
 from refinterp.model.values import Data, Tensor, map_tensors, tensors_in, typed, widen
@@ -14,6 +13,7 @@ from refinterp.oracle import kernels
 from refinterp.oracle.context import Evaluation, PrecisionMode, Scope
 from refinterp.oracle.placement import Accelerator, Placement
 from refinterp.oracle.plan import Linker, Plan
+from refinterp.tensors.feeds import fit_feeds
 
 
 class Interpreter:

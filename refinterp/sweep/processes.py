@@ -12,8 +12,8 @@ from refinterp import progress
 from refinterp.results import Result
 from refinterp.sweep.interrupts import Interrupts
 from refinterp.sweep.tasks import Finished, Task
-from refinterp.targets.messages import death
 from refinterp.targets.scratch import Scratch
+from refinterp.targets.workers.messages import death
 
 _START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(int(sys.argv[1]), sys.argv[2])"
 _PATIENCE = 2

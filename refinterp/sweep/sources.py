@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from refinterp.errors import BadInput
-from refinterp.model.files import locate
+from refinterp.tensors.files import locate
 
 _ENDINGS = (".onnx", ".keras", ".h5", "-symbol.json")
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")

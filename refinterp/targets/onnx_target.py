@@ -10,11 +10,11 @@ from refinterp.model.graph import Model
 from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Trace, tensors_in
 from refinterp.targets.catalog import CONVERTERS, Choice
-from refinterp.targets.environments import environment_for
+from refinterp.targets.install.environments import environment_for
 from refinterp.targets.interface import Crashed, Refused, Session, Target
-from refinterp.targets.model_files import ModelFiles
-from refinterp.targets.patience import Patience
-from refinterp.targets.worker import Held, Worker
+from refinterp.targets.workers.model_files import ModelFiles
+from refinterp.targets.workers.patience import Patience
+from refinterp.targets.workers.worker import Held, Worker
 
 SCRIPT_SECONDS = 120.0
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from refinterp.targets.catalog import Choice, frameworks, usage, validate_target
-from refinterp.targets.environments import (
+from refinterp.targets.install.environments import (
     environment_for,
     is_built,
     is_installed,
@@ -11,7 +11,7 @@ from refinterp.targets.environments import (
     recipe_for,
     version_of,
 )
-from refinterp.targets.worker import Worker
+from refinterp.targets.workers.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import refinterp
-from refinterp.checking.shrink import shrink
+from refinterp.diagnosis.shrink import shrink
 from tests.checking.graphs import found, loop_net, small_net
 from tests.models import make_model, node, normal
 from tests.planted import check_planted

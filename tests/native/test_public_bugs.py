@@ -10,7 +10,7 @@ import pytest
 
 import refinterp
 from refinterp.targets import validate_target
-from refinterp.targets.environments import environment_for
+from refinterp.targets.install.environments import environment_for
 
 pytestmark = pytest.mark.slow
 

@@ -13,10 +13,10 @@ from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.targets import list_targets, open_target, validate_target
 from refinterp.targets.catalog import Recipe
-from refinterp.targets.environments import build, environment_for, is_built, recipe_for
+from refinterp.targets.install.environments import build, environment_for, is_built, recipe_for
+from refinterp.targets.install.pythons import conda_command
 from refinterp.targets.interface import TargetUnavailable
-from refinterp.targets.messages import missing_library
-from refinterp.targets.pythons import conda_command
+from refinterp.targets.workers.messages import missing_library
 
 PYTHON = ["{}.{}".format(*sys.version_info)]
 

@@ -11,7 +11,7 @@ from refinterp.errors import BadInput
 from refinterp.model.load import load_model
 from refinterp.targets import open_target
 from refinterp.targets.interface import Crashed, Hung, Refused
-from refinterp.targets.patience import Patience
+from refinterp.targets.workers.patience import Patience
 from tests.models import make_model, node, normal
 
 FEEDS = {"../x:0": normal(3)}

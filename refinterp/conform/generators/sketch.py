@@ -14,10 +14,10 @@ from onnx import helper, numpy_helper
 from refinterp.judge.case import Case
 from refinterp.model.dtypes import integer_range, to_onnx
 from refinterp.model.graph import tensor_type
-from refinterp.model.layout import with_output_types
 from refinterp.model.load import load_model
 from refinterp.model.values import Tensor, narrow
 from refinterp.oracle.interpreter import Interpreter
+from refinterp.tensors.layout import with_output_types
 
 T = TypeVar("T")
 Shape: TypeAlias = Sequence[int]

@@ -8,12 +8,12 @@ from typing import Any
 from refinterp.errors import BadInput
 from refinterp.model.values import Data, Tensor, Trace, tensors_in
 from refinterp.targets.catalog import Choice, frameworks
-from refinterp.targets.environments import environment_for
+from refinterp.targets.install.environments import environment_for
 from refinterp.targets.interface import Closable, Refused
 from refinterp.targets.native.export import NativeModel
 from refinterp.targets.onnx_target import SCRIPT_SECONDS
-from refinterp.targets.patience import Patience
-from refinterp.targets.worker import Held, Worker
+from refinterp.targets.workers.patience import Patience
+from refinterp.targets.workers.worker import Held, Worker
 
 
 def require_runnable(model: NativeModel, choices: Iterable[Choice]) -> None:

@@ -11,14 +11,14 @@ import numpy as np
 from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes
-from refinterp.model.feeds import FeedSource
-from refinterp.model.files import locate, read_tensors
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource, load_model
-from refinterp.targets.environments import build
+from refinterp.targets.install.environments import build
 from refinterp.targets.interface import TargetFailure
 from refinterp.targets.native.formats import Family, family_of
-from refinterp.targets.worker import Worker
+from refinterp.targets.workers.worker import Worker
+from refinterp.tensors.feeds import FeedSource
+from refinterp.tensors.files import locate, read_tensors
 from refinterp.text import count
 
 EXPORT_SECONDS = 1800.0

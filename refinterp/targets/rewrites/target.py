@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from refinterp.errors import BadInput
-from refinterp.model.feeds import resolve_feeds
 from refinterp.model.graph import Model, tensor_type
 from refinterp.model.values import Data, Trace, identical, typed
 from refinterp.targets.interface import Refused, Session, TargetFailure
@@ -16,6 +15,7 @@ from refinterp.targets.rewrites.draft import Draft
 from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
 from refinterp.targets.rewrites.passes import PASSES, folding_note
 from refinterp.targets.rewrites.verify import verify
+from refinterp.tensors.feeds import resolve_feeds
 
 _REWRITTEN = "rewritten for the importer, and verified by the oracle: "
 

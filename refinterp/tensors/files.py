@@ -14,14 +14,14 @@ import numpy as np
 import onnx
 
 from refinterp.errors import BadInput
-from refinterp.model.convert import converted, structured
 from refinterp.model.disk import PathLike, first_bytes
 from refinterp.model.dtypes import STRING, is_float, is_native, is_representable
 from refinterp.model.graph import element_type
-from refinterp.model.npz import Archive, carrier, read_npy, write_npz
-from refinterp.model.protos import read_value, write_value
 from refinterp.model.tensors import declared_shape
 from refinterp.model.values import Data, Tensor, map_tensors
+from refinterp.tensors.convert import converted, structured
+from refinterp.tensors.npz import Archive, carrier, read_npy, write_npz
+from refinterp.tensors.protos import read_value, write_value
 
 __all__ = ["locate", "read_tensors", "write_npz", "write_value"]
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refinterp.model.dtypes import STRING, integer_range, is_float, is_integer
-from refinterp.model.generation.operands import operand
-from refinterp.model.generation.sizes import SEQUENCE, past_length
-from refinterp.model.generation.survey import Survey, Use
 from refinterp.model.tensors import Shape
+from refinterp.tensors.generation.operands import operand
+from refinterp.tensors.generation.sizes import SEQUENCE, past_length
+from refinterp.tensors.generation.survey import Survey, Use
 
 Draw = tuple[Any, str]
 """Values that broadcast to the shape, and a description of them."""

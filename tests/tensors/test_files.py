@@ -10,9 +10,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from refinterp.errors import BadInput
-from refinterp.model.feeds import resolve_feeds
-from refinterp.model.files import locate, read_tensors, write_npz, write_value
 from refinterp.model.values import identical
+from refinterp.tensors.feeds import resolve_feeds
+from refinterp.tensors.files import locate, read_tensors, write_npz, write_value
 from tests.model.helpers import FLOATS, MAP, OPTIONAL, SEQUENCE, taking, tensor
 from tests.models import normal
 

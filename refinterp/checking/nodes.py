@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from refinterp import progress
 from refinterp.checking.pieces import Piece, run_in_pieces
-from refinterp.checking.runner import Runner
 from refinterp.diagnosis.problem import Problem, describe_failure, problem_of
 from refinterp.judge import waivers
 from refinterp.judge.judgement import Judgement
@@ -15,6 +14,7 @@ from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
 from refinterp.model.values import Data, Trace
 from refinterp.targets.interface import Crashed, TargetFailure
+from refinterp.targets.runner import Runner
 
 TRACE_BYTES = Limit("REFINTERP_TRACE_BYTES", 2**30)
 

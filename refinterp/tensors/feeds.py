@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 
 from refinterp.errors import BadInput
-from refinterp.model.convert import converted, structured
 from refinterp.model.disk import PathLike
 from refinterp.model.dtypes import type_name
-from refinterp.model.files import read_tensors
-from refinterp.model.generation import generate
 from refinterp.model.graph import Model, element_type
 from refinterp.model.tensors import Shape, declared_shape, read_only, shape_text
 from refinterp.model.values import Data, Tensor
+from refinterp.tensors.convert import converted, structured
+from refinterp.tensors.files import read_tensors
+from refinterp.tensors.generation import generate
 
 Given: TypeAlias = Mapping[str, Data] | Sequence[Data] | np.ndarray
 """By name, in the order of the model's inputs, or one array for one input."""

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.runner import Runner
-from refinterp.checking.shrink import shrink
 from refinterp.diagnosis.problem import Problem, shown_by
+from refinterp.diagnosis.shrink import shrink
 from refinterp.judge.case import Case, cut_out
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor
 from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
+from refinterp.targets.runner import Runner
 
 RUNS_OF_AN_UNSTEADY_CASE = 20
 _MOST_ATTEMPTS = 30
@@ -23,7 +23,7 @@ _SMALL_ENOUGH = 64
 """Elements. A tensor this small is easy to read, and may well be a shape or a list of axes."""
 
 
-def minimize(problem: Problem, target: Target) -> Case | None:
+def smallest_case(problem: Problem, target: Target) -> Case | None:
     """None if the fault does not show again."""
     attempts = _Attempts(problem, target)
     case = attempts.smallest_graph()

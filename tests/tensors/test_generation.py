@@ -6,9 +6,9 @@ import pytest
 from onnx import ValueInfoProto, helper
 
 from refinterp.errors import BadInput
-from refinterp.model.feeds import fit_feeds, resolve_feeds
 from refinterp.model.load import load_model
 from refinterp.model.values import identical
+from refinterp.tensors.feeds import fit_feeds, resolve_feeds
 from tests.model.helpers import FLOATS, MAP, OPTIONAL, SEQUENCE, taking, tensor
 from tests.models import node, normal
 from tests.real_models import NAMES, real_model

@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from refinterp import progress
-from refinterp.checking.exposed import Exposed
-from refinterp.checking.repeat import largest_gap, same
-from refinterp.checking.repeat_plan import Repeats
-from refinterp.checking.runner import Runner
-from refinterp.checking.shrink import shrink
+from refinterp.checking.nodes import Exposed
+from refinterp.checking.repeats import Repeats
+from refinterp.checking.unsteady import largest_gap, same
 from refinterp.diagnosis.problem import Problem, describe_failure
+from refinterp.diagnosis.shrink import shrink
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace
 from refinterp.results import Kind
 from refinterp.targets.interface import Crashed, TargetFailure
+from refinterp.targets.runner import Runner
 
 _MOST_FAILURES = 4
 _RUNS_TO_CHASE = 10

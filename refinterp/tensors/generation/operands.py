@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from refinterp.model.generation.sizes import RECURRENT, SEQUENCE
-from refinterp.model.generation.survey import Survey, Use
+from refinterp.tensors.generation.sizes import RECURRENT, SEQUENCE
+from refinterp.tensors.generation.survey import Survey, Use
 
 _TO_THE_END = 2**31 - 1
 

@@ -8,13 +8,13 @@ import onnx
 
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT32, from_onnx, round_to, type_name
-from refinterp.model.generation.draws import Request, draw
-from refinterp.model.generation.sizes import choose_shapes
-from refinterp.model.generation.survey import Survey, innermost
 from refinterp.model.graph import Model, element_type
 from refinterp.model.limits import require_size
 from refinterp.model.tensors import Shape, shape_text
 from refinterp.model.values import Data
+from refinterp.tensors.generation.draws import Request, draw
+from refinterp.tensors.generation.sizes import choose_shapes
+from refinterp.tensors.generation.survey import Survey, innermost
 
 _ITEMS = 3
 """The length of a generated sequence or map."""

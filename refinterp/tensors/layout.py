@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from refinterp.model.graph import Model, tensor_type
-from refinterp.model.protos import write_value
 from refinterp.model.values import Data, typed
+from refinterp.tensors.protos import write_value
 
 
 def write_data_set(folder: Path, model: Model, inputs: Sequence[Data], outputs: Sequence[Data]) -> None:

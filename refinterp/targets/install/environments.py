@@ -14,8 +14,8 @@ from refinterp import progress
 from refinterp.cache import cache_folder
 from refinterp.errors import BadInput
 from refinterp.targets.catalog import Choice, Framework, Recipe
+from refinterp.targets.install.pythons import conda_command, find_python, how_to_get, release, uv_command
 from refinterp.targets.interface import TargetUnavailable
-from refinterp.targets.pythons import conda_command, find_python, how_to_get, release, uv_command
 from refinterp.targets.scratch import Scratch
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from refinterp import progress
-from refinterp.checking.amplifiers import amplifier_cuts
-from refinterp.checking.exposed import Exposed
-from refinterp.checking.optimized import OptimizedRuns
-from refinterp.checking.repeat import MOVES, beyond_rounding, find_unsteady_nodes, jitter_note, same
-from refinterp.checking.runner import Runner
-from refinterp.checking.shrink import shrink
+from refinterp.checking.nodes import Exposed
+from refinterp.checking.optimiser.cuts import amplifier_cuts
+from refinterp.checking.optimiser.runs import OptimizedRuns
+from refinterp.checking.unsteady import MOVES, beyond_rounding, find_unsteady_nodes, jitter_note, same
 from refinterp.diagnosis.problem import Problem
+from refinterp.diagnosis.shrink import shrink
 from refinterp.judge import waivers
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import screen, segment_of
@@ -20,6 +19,7 @@ from refinterp.judge.verdicts import faults_among, settle
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace
+from refinterp.targets.runner import Runner
 
 _MOST_GROUPS = 12
 _MOST_FALSE_LEADS = 2

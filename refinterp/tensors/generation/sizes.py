@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 
 from refinterp.model.dtypes import is_integer
-from refinterp.model.generation.survey import Survey, Use, attribute, innermost
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.tensors import DeclaredShape, Shape, declared_shape
+from refinterp.tensors.generation.survey import Survey, Use, attribute, innermost
 
 BATCH, SEQUENCE, PAST, IMAGE = 1, 16, 4, 32
 

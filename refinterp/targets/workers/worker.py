@@ -14,11 +14,11 @@ from typing import Any
 from refinterp.cache import cache_folder
 from refinterp.converters import wire
 from refinterp.errors import BadInput
-from refinterp.targets import messages
 from refinterp.targets.catalog import CONVERTERS
-from refinterp.targets.environments import Environment
+from refinterp.targets.install.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
 from refinterp.targets.scratch import Scratch
+from refinterp.targets.workers import messages
 
 START_SECONDS = 120.0
 RELEASE_SECONDS = 30.0

@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from refinterp.checking.repro import write_reproducer
+from refinterp.checking.examination import Examination
 from refinterp.checking.settings import Settings
-from refinterp.checking.steps import Examination
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis import cautions
 from refinterp.diagnosis.causes import by_harm, finding_of, group_by_cause
 from refinterp.diagnosis.problem import Problem
+from refinterp.diagnosis.reproducers.folder import write_reproducer
 from refinterp.diagnosis.survey import accumulated_errors, flops_by_node
 from refinterp.judge.judgement import Judgement
 from refinterp.model.graph import Node

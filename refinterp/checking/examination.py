@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refinterp.checking.descend import entries
-from refinterp.checking.exposed import judge_exposed
-from refinterp.checking.runner import Runner
-from refinterp.checking.shipped import Shipped
+from refinterp.checking.nodes import judge_exposed
+from refinterp.checking.optimiser.faults import Shipped
 from refinterp.diagnosis.problem import Problem, changed_on_the_way
 from refinterp.judge.judgement import Judgement
 from refinterp.model.graph import Node, subgraphs
@@ -15,6 +14,7 @@ from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import bluntest
 from refinterp.targets.interface import Target
+from refinterp.targets.runner import Runner
 
 
 @dataclass(frozen=True)

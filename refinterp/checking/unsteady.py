@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from refinterp import progress
-from refinterp.checking.exposed import Exposed
+from refinterp.checking.nodes import Exposed
 from refinterp.checking.pieces import Piece
-from refinterp.checking.runner import Runner
 from refinterp.diagnosis.problem import Problem, problem_of
 from refinterp.judge.compare import compare
 from refinterp.judge.judgement import Waiver
@@ -20,6 +19,7 @@ from refinterp.model.values import Trace, distance, identical, leaves, typed
 from refinterp.oracle.allowances.expected import Expectation
 from refinterp.results import Mismatch
 from refinterp.targets.interface import TargetFailure
+from refinterp.targets.runner import Runner
 
 MOVES = "its result changes from run to run on the same inputs"
 

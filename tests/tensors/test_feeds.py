@@ -5,8 +5,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from refinterp.errors import BadInput
-from refinterp.model.feeds import fit_feeds, resolve_feeds
 from refinterp.model.load import load_model
+from refinterp.tensors.feeds import fit_feeds, resolve_feeds
 from tests.model.helpers import FLOATS, MAP, OPTIONAL, SEQUENCE, taking, tensor
 
 PAIR = taking(pixels=tensor(np.float32, "n", 3), ids=tensor(np.int64, 2))

@@ -9,16 +9,14 @@ import numpy as np
 import onnx
 
 import refinterp
-from refinterp.checking.minimize import RUNS_OF_AN_UNSTEADY_CASE, minimize
 from refinterp.diagnosis.problem import Problem
+from refinterp.diagnosis.reproducers.smallest_case import RUNS_OF_AN_UNSTEADY_CASE, smallest_case
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
 from refinterp.judge.compare import compare
 from refinterp.judge.elements import total_allowance
 from refinterp.judge.twin import typical_error
 from refinterp.judge.verdicts import judge
-from refinterp.model.files import write_npz
-from refinterp.model.layout import with_output_types, write_data_set
 from refinterp.model.save import save_model
 from refinterp.model.values import Data, narrow
 from refinterp.oracle.allowances.expected import Expectation
@@ -27,12 +25,14 @@ from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import Finding
 from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.interface import Target, TargetFailure
+from refinterp.tensors.files import write_npz
+from refinterp.tensors.layout import with_output_types, write_data_set
 from refinterp.text import printable
 
 
 def write_reproducer(root: Path, problem: Problem, finding: Finding, target: Target) -> Path | None:
     """A new folder under `root`, or None if its script would not show the fault."""
-    case = minimize(problem, target)
+    case = smallest_case(problem, target)
     if case is None:
         return None
     oracle, model = problem.oracle.of(case.model), case.model

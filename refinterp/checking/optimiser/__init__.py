@@ -1,0 +1,1 @@
+"""The search for faults that show only when the optimiser is on."""

@@ -1,0 +1,1 @@
+"""Folders that show one fault to the maintainers of a framework."""

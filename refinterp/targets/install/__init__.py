@@ -1,0 +1,1 @@
+"""Finds or builds the Python environment of each framework."""
