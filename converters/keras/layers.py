@@ -77,7 +77,7 @@ def _walk(model: Any, prefix: str) -> Iterator[Tuple[str, Any]]:
             yield prefix + layer.name, layer
 
 
-def trace(model: Any, inputs: List[Any], tap: Tap = lambda x, _: x) -> Tuple[List[Any], Dict[str, Dict[str, Any]]]:
+def trace(model: Any, inputs: List[Any], tap: Tap) -> Tuple[List[Any], Dict[str, Dict[str, Any]]]:
     """Call the model. Gives its outputs, and by layer and tensor name what each call of each layer gave."""
     traced: Dict[str, Dict[str, Any]] = collections.OrderedDict()
     running: List[str] = []
@@ -88,12 +88,12 @@ def trace(model: Any, inputs: List[Any], tap: Tap = lambda x, _: x) -> Tuple[Lis
         tensors[key] = tap(tensor, key)
         return tensors[key]
 
-    def watched(name: str, call: Callable, *args: Any, **kwargs: Any) -> Any:
-        running.append(name)
-        result = call(*args, **kwargs)
+    def watched(_name: str, _call: Callable, *args: Any, **kwargs: Any) -> Any:  # a TFOpLambda is passed `name`
+        running.append(_name)
+        result = _call(*args, **kwargs)
         running.pop()
         # A layer that a wrapper calls is part of the wrapper, and may be inside a loop.
-        return result if running else mapped(functools.partial(record, name), result)
+        return result if running else mapped(functools.partial(record, _name), result)
 
     with contextlib.ExitStack() as hooks:
         for name, layer in named_layers(model).items():

@@ -1,17 +1,17 @@
-"""Runs a Keras file on the backend that KERAS_BACKEND names."""
+"""Runs a Keras file, or a part of it, on the backend that KERAS_BACKEND names."""
 
-import contextlib
 import functools
 import importlib
 import os
-import traceback
-from typing import Any, Callable, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 import numpy as np
 
-from . import layers
+from ..cutting import CannotCut, Part
+from . import calls, layers, parts, stand_ins
 
 _load = functools.lru_cache(maxsize=1)(layers.load)
+_graph_of = functools.lru_cache(maxsize=1)(calls.Graph)
 _LOADER = """import os
 
 for key, value in {variables!r}.items():
@@ -21,11 +21,15 @@ import {library}
 
 
 def load(path):
-    model = {library}.models.load_model(os.path.join(os.path.dirname(path), {file!r}), compile=False)
+    model = {library}.models.load_model(os.path.join(os.path.dirname(path), {file!r}), compile=False{unsafe})
 
     def run(feeds):
-        results = model.predict_on_batch(feeds["input"])
-        return results if isinstance(results, (list, tuple)) else [results]
+        for layer in model.layers:
+            if getattr(layer, "stateful", False):
+                layer.reset_states()
+        results = {call}([feeds[name] for name in {inputs!r}])
+        results = results if isinstance(results, (list, tuple)) else [results]
+        return [results[position] for position in {outputs!r}]
 
     return run
 """
@@ -42,73 +46,64 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
     }
 
 
-def prepare(path: str, tensors: Optional[List[str]], request: Dict[str, Any]) -> Callable:
+def prepare(path: str, part: Optional[Part], optimize: bool, request: Dict[str, Any]) -> Callable:
+    """A function from the part's inputs to its outputs. With None for `part`, from the model's inputs to its own."""
     keras = layers.library(request["format"])
-    if hasattr(keras, "config"):
-        keras.config.disable_traceback_filtering()  # it would drop the frames that name the layer
-    with _naming_the_layer():
+    if part is None:
         model = _load(keras, path, request["allow_code"])
-        if tensors is None:
-            call: Callable = functools.partial(_predict, model)
-        else:
-            call = _symbolic(keras, model) if layers.is_multi_backend_2(keras) else functools.partial(_eager, model)
+        return functools.partial(_run, model, model.predict_on_batch)
+    model, inputs, outputs = parts.cut(_graph(keras, path, request["allow_code"]), part)
+    is_eager = _is_eager(keras, optimize)
 
-    def run(inputs: List[np.ndarray]) -> Any:
-        for layer in layers.named_layers(model).values():
-            if getattr(layer, "stateful", False):
-                layer.reset_states()
-        with _naming_the_layer():
-            return layers.mapped(np.asarray, call(inputs))
+    def run(arrays: List[np.ndarray]) -> List[np.ndarray]:
+        used = [arrays[position] for position in inputs]
+        if keras.__name__ == "tf_keras" and not is_eager and len({x.shape[:1] for x in used}) > 1:
+            raise CannotCut("the part's inputs differ in their first size, and predict_on_batch takes it for the batch")
+        results = _run(model, model if is_eager else model.predict_on_batch, used)
+        return [results[position] for position in outputs]
 
     return run
 
 
-def isolate(path: str, name: str, x: np.ndarray, folder: str, request: Dict[str, Any]) -> Dict[str, Any]:
-    """Save one layer as a model. Gives what that model computes from `x`, and source that defines `load` for it."""
-    keras, file = layers.library(request["format"]), "layer.h5" if request["format"] == "Keras 2" else "layer.keras"
-    original = layers.named_layers(_load(keras, path, request["allow_code"]))[name]
-    layer, entry = type(original).from_config(original.get_config()), keras.Input(x.shape[1:], dtype=x.dtype.name)
-    model = keras.Model(entry, layer(entry))
-    layer.set_weights(original.get_weights())
+def save_part(path: str, part: Part, optimize: bool, folder: str, request: Dict[str, Any]) -> str:
+    """Save the part in `folder` as a model of its own. Gives the source of a reproducer's `load` for it."""
+    keras, file = layers.library(request["format"]), "part.h5" if request["format"] == "Keras 2" else "part.keras"
+    model, inputs, outputs = parts.cut(_graph(keras, path, request["allow_code"]), part)
     model.save(os.path.join(folder, file))
-    variables = {key: os.environ[key] for key in ("KERAS_BACKEND", "THEANO_FLAGS") if key in os.environ}
-    return {
-        "outputs": _predict(layers.load(keras, os.path.join(folder, file), False), [x]),
-        "loader": _LOADER.format(variables=variables, library=keras.__name__, file=file),
-    }
+    return _LOADER.format(
+        variables={key: os.environ[key] for key in ("KERAS_BACKEND", "THEANO_FLAGS") if key in os.environ},
+        library=keras.__name__,
+        file=file,
+        unsafe=", safe_mode=False" if request["allow_code"] and not layers.is_multi_backend_2(keras) else "",
+        call="model" if _is_eager(keras, optimize) else "model.predict_on_batch",
+        inputs=[part["inputs"][position]["name"] for position in inputs],
+        outputs=outputs,
+    )
 
 
-def _predict(model: Any, inputs: List[np.ndarray]) -> List[Any]:
-    return layers.flattened(model.predict_on_batch(layers.arguments(model, inputs)))
+def _graph(keras: Any, path: str, allow_code: bool) -> calls.Graph:
+    if not layers.is_multi_backend_2(keras):
+        return _graph_of(keras, _load(keras, path, allow_code))
+    model = _load_despite_refusals(keras, path, allow_code)
+    if model.stateful:  # models can't share such a layer, because it keeps one list of updates for all its calls
+        return calls.Graph(keras, stand_ins.load(keras, path))
+    return _graph_of(keras, model)
 
 
-def _eager(model: Any, inputs: List[Any]) -> Dict[str, Any]:
-    return {key: tensor for own in layers.trace(model, inputs)[1].values() for key, tensor in own.items()}
-
-
-def _symbolic(keras: Any, model: Any) -> Callable:
-    """A second model, whose outputs are the first one's layers. New inputs get round the cache of earlier calls."""
-    shape_of = keras.backend.int_shape
-    inputs = [keras.Input(batch_shape=shape_of(x), dtype=x._keras_history[0].dtype) for x in model.inputs]
-    traced = _eager(model, inputs)
-    distinct = list({id(tensor): tensor for tensor in traced.values()}.values())  # Dropout may return its input
-    gather = keras.layers.Lambda(lambda _: distinct, output_shape=lambda _: [shape_of(x) for x in distinct])
-    exposed = keras.Model(inputs, gather(inputs))
-
-    def call(arrays: List[np.ndarray]) -> Dict[str, Any]:
-        results = dict(zip(map(id, distinct), _predict(exposed, arrays)))
-        return {key: results[id(tensor)] for key, tensor in traced.items()}
-
-    return call
-
-
-@contextlib.contextmanager
-def _naming_the_layer() -> Iterator[None]:
+@functools.lru_cache(maxsize=1)
+def _load_despite_refusals(keras: Any, path: str, allow_code: bool) -> Any:
     try:
-        yield
-    except Exception as error:
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            layer: Any = frame.f_locals.get("self")
-            if hasattr(layer, "compute_mask") and hasattr(layer, "name") and not hasattr(layer, "layers"):
-                raise RuntimeError("in layer {!r}: {}".format(layer.name, error)) from error
-        raise
+        return _load(keras, path, allow_code)
+    except Exception:
+        return stand_ins.load(keras, path)
+
+
+def _is_eager(keras: Any, optimize: bool) -> bool:
+    return not optimize and not layers.is_multi_backend_2(keras)
+
+
+def _run(model: Any, call: Callable, inputs: List[np.ndarray]) -> List[np.ndarray]:
+    for layer in layers.named_layers(model).values():
+        if getattr(layer, "stateful", False):
+            layer.reset_states()
+    return [np.asarray(x) for x in layers.flattened(call(layers.arguments(model, inputs)))]

@@ -1,28 +1,52 @@
-"""Runs a SavedModel or a frozen GraphDef on TensorFlow."""
+"""Runs a SavedModel or a frozen GraphDef, or a part of one, on TensorFlow."""
 
 import os
 from typing import Any, Callable, Dict, List, Optional
 
 import tensorflow as tf
 
-from . import files
+from ..cutting import Part
+from . import files, parts
+
+_LOADER = """import os
+
+import tensorflow as tf
+
+
+def load(path):
+    with open(os.path.join(os.path.dirname(path), "part.pb"), "rb") as file, tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read()), name="")
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = {unoptimized!r}
+    session = tf.compat.v1.Session(graph=graph, config=config)
+    inputs = {inputs!r}
+    return lambda feeds: session.run({outputs!r}, {{tensor: feeds[name] for name, tensor in inputs.items()}})
+"""
 
 
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
     return {"version": tf.__version__}
 
 
-def prepare(path: str, tensors: Optional[List[str]], request: Dict[str, Any]) -> Callable:
-    if tensors is None and os.path.isdir(path):
+def prepare(path: str, part: Optional[Part], optimize: bool, request: Dict[str, Any]) -> Callable:
+    """A function from the part's inputs to its outputs. With None for `part`, from the model's inputs to its own."""
+    if part is None and os.path.isdir(path):
         return _served(path, request["inputs"])
-    frozen, config = files.freeze(path), tf.compat.v1.ConfigProto()
-    fetches: Any = list(frozen.outputs.values())
-    if tensors is not None:
-        known = {tensor.name for op in frozen.graph.get_operations() for tensor in op.outputs}
-        fetches = {name: name for name in tensors if name in known}
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-    session = tf.compat.v1.Session(graph=frozen.graph, config=config)
-    return lambda inputs: _as_arrays(session.run(fetches, dict(zip(map(frozen.inputs.get, request["inputs"]), inputs))))
+    frozen = files.freeze(path)
+    if part is None:
+        inputs = {position: frozen.inputs[name] for position, name in enumerate(request["inputs"])}
+        return _in_session(frozen.graph, inputs, list(frozen.outputs.values()), optimize)
+    graph_def, inputs = parts.cut(frozen, part)
+    return _in_session(files.imported(graph_def), inputs, part["outputs"], optimize)
+
+
+def save_part(path: str, part: Part, optimize: bool, folder: str, request: Dict[str, Any]) -> str:
+    """Save the part in `folder` as a frozen GraphDef. Gives the source of a reproducer's `load` for it."""
+    graph_def, inputs = parts.cut(files.freeze(path), part)
+    with open(os.path.join(folder, "part.pb"), "wb") as file:
+        file.write(graph_def.SerializeToString())
+    by_name = {part["inputs"][position]["name"]: tensor for position, tensor in inputs.items()}
+    return _LOADER.format(unoptimized=not optimize, inputs=by_name, outputs=part["outputs"])
 
 
 def _served(path: str, names: List[str]) -> Callable:
@@ -35,6 +59,14 @@ def _served(path: str, names: List[str]) -> Callable:
     return run
 
 
-def _as_arrays(results: Any) -> Any:
-    """A session gives scalars in place of tensors of rank 0."""
-    return tf.nest.map_structure(tf.constant, results)
+def _in_session(graph: Any, inputs: Dict[int, Any], outputs: List[Any], optimize: bool) -> Callable:
+    """`inputs` gives, by the position of an array, the tensor that it is fed to."""
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
+    session = tf.compat.v1.Session(graph=graph, config=config)
+
+    def run(arrays: List[Any]) -> List[Any]:
+        results = session.run(outputs, {tensor: arrays[position] for position, tensor in inputs.items()})
+        return [tf.constant(x) for x in results]  # a session gives scalars in place of tensors of rank 0
+
+    return run
