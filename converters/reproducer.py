@@ -47,15 +47,21 @@ def count_wrong(position: int, got: Any, stored: Any) -> int:
     return int(wrong.sum())
 
 
+def read_feeds(stored: Any, prefix: str) -> Any:
+    inputs = {str(name): stored[f"{prefix}_{position}"] for position, name in enumerate(stored["input_names"])}
+    return {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in inputs.items()}
+
+
 def main(load: Callable[[str], Any], runs: int, status_on_error: int) -> None:
     """Exits with 1 while the fault is there, and with 0 once it is fixed."""
     faulthandler.dump_traceback_later(30, exit=True)  # a hang
     folder = os.path.dirname(os.path.abspath(__file__))
     stored = np.load(os.path.join(folder, "tensors.npz"))
-    inputs = {str(name): stored[f"input_{position}"] for position, name in enumerate(stored["input_names"])}
-    feeds = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in inputs.items()}
+    feeds = read_feeds(stored, "input")
     try:
         run = load(os.path.join(folder, "model.onnx"))
+        for earlier in range(int(stored["earlier_runs"])):  # the fault may need what these leave behind
+            run(read_feeds(stored, f"earlier_{earlier}"))
         for _ in range(runs):
             if sum(count_wrong(position, got, stored) for position, got in enumerate(run(feeds))):
                 sys.exit(1)

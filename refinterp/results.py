@@ -64,6 +64,12 @@ class Finding:
     """Where the fault lies somewhere among `nodes`, the one whose result shows it."""
     caveat: str = ""
     """Why the target's makers could dispute the finding: the spec's text is silent, or ONNX contradicts itself."""
+    behaves_as_if: str = ""
+    """Where the explanation is a faulty reading, that reading alone: "count_include_pad=1"."""
+    input_sets: tuple[str, ...] = ()
+    """Which input sets show it, where there were several, or where a second look or a search found it."""
+    trigger: str = ""
+    """What it takes to show, such as "only when q_len is 1"."""
 
     @property
     def is_fault(self) -> bool:
@@ -122,6 +128,10 @@ class Result:
     cautions: tuple[Caution, ...] = ()
     flops_judged: float | None = None
     """The share of the arithmetic that was judged, where some node was not."""
+    tried: tuple[str, ...] = ()
+    """What was run beyond one input set: further sets, the second look, a search."""
+    skipped: tuple[str, ...] = ()
+    """The steps that were left out, each with the reason."""
 
     @property
     def verdict(self) -> Verdict:
@@ -164,6 +174,11 @@ class Report:
 
 def bluntest(sharpnesses: Iterable[float | None]) -> float | None:
     return max((sharpness for sharpness in sharpnesses if sharpness is not None), default=None)
+
+
+def severity(score: NodeScore) -> tuple[bool, bool, float]:
+    """A key by which the worst of several rows is the largest."""
+    return score.status in FAULTS, score.status != "right", score.share or 0
 
 
 def merged(cautions: Iterable[Caution]) -> tuple[Caution, ...]:

@@ -8,11 +8,9 @@ from typing import Any
 
 import onnx
 
-from refinterp.checking.api import check
-from refinterp.checking.conclusion import conclude
-from refinterp.checking.recorded import examine_recording
+from refinterp.checking.api import check, subjects_of
+from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.settings import Settings
-from refinterp.checking.subject import Subject
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
 from refinterp.model.graph import Model
@@ -21,8 +19,9 @@ from refinterp.model.values import Data
 from refinterp.report import terminal
 from refinterp.results import Report, Result
 from refinterp.targets.native import family_of, open_model
+from refinterp.targets.recorded import Recording
 from refinterp.tensors.convert import structured
-from refinterp.tensors.feeds import FeedSource, Given, resolve_feeds
+from refinterp.tensors.feeds import FeedSources, Given
 
 __all__ = ["assert_conforms"]
 
@@ -30,7 +29,7 @@ __all__ = ["assert_conforms"]
 def assert_conforms(
     model_or_path: ModelSource,
     targets: Sequence[str] | str = (),
-    inputs: FeedSource = None,
+    inputs: FeedSources = None,
     *,
     outputs: Given | None = None,
     allow_incomplete: bool = False,
@@ -66,11 +65,11 @@ def _folder_with_data(source: ModelSource) -> Path | None:
     return None
 
 
-def _check_outputs(source: ModelSource, inputs: FeedSource, outputs: Given, settings: Settings) -> Report:
+def _check_outputs(source: ModelSource, inputs: FeedSources, outputs: Given, settings: Settings) -> Report:
     model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
-    subject = Subject(*resolve_feeds(model, {} if inputs is None else inputs), settings)  # none may be generated
-    found = examine_recording(subject.oracle, subject.feeds.values, _by_name(model, outputs))
-    return Report((conclude(Result(model.name, "the given outputs"), subject, found),))
+    subjects = subjects_of(model, {} if inputs is None else inputs, replace(settings, shapes={}))  # none is generated
+    recording = Recording("the given outputs", _by_name(model, outputs))
+    return Report((Pipeline(model, subjects, settings).judge(Result(model.name, ""), recording),))
 
 
 def _by_name(model: Model, outputs: Given) -> dict[str, Data]:

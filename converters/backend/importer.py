@@ -24,7 +24,10 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
     if not callable(getattr(module, "prepare", None)):
         raise ValueError("module {} has no function prepare(model), which the onnx.backend API requires".format(name))
     package = sys.modules[name.partition(".")[0]]
-    return {"version": str(getattr(module, "__version__", None) or getattr(package, "__version__", ""))}
+    return {
+        "version": str(getattr(module, "__version__", None) or getattr(package, "__version__", "")),
+        "switches_optimiser": "optimize" in inspect.signature(module.prepare).parameters and "optimize" not in options,
+    }
 
 
 def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
@@ -33,9 +36,12 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
     inputs = [info.name for info in model.graph.input if info.name not in weights]
     outputs = [info.name for info in model.graph.output]
-    keywords = {key: value for key, value in options.items() if key != "module"}
+    keywords: Dict[str, Any] = {key: value for key, value in options.items() if key != "module"}
     function = _import(options["module"]).prepare
-    device = inspect.signature(function).parameters.get("device")
+    parameters = inspect.signature(function).parameters
+    if "optimize" in parameters:  # only by name: a module that takes any keyword may hand it on to one that doesn't
+        keywords.setdefault("optimize", optimize)
+    device = parameters.get("device")
     if device is not None and device.default is device.empty:
         keywords.setdefault("device", "CPU")
     prepared = function(model, **keywords)

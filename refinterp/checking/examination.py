@@ -1,74 +1,118 @@
-"""The steps of a check, in order, for one model on one running target."""
+"""The steps that one input set goes through on one target, in order."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from refinterp.checking.descend import entries
-from refinterp.checking.nodes import judge_exposed
-from refinterp.checking.optimiser.faults import Shipped
+from refinterp.checking.as_shipped import Shipped, run_as_shipped
+from refinterp.checking.bodies.faults import Inside, judge_bodies
+from refinterp.checking.layers import in_layers
+from refinterp.checking.nodes import Exposed, judge_nodes
+from refinterp.checking.optimiser.faults import Optimised, judge_optimised
+from refinterp.checking.subject import Subject
+from refinterp.checking.unsteady import find_unsteady_nodes, jitter_note
+from refinterp.diagnosis.cautions import about_judgements
 from refinterp.diagnosis.problem import Problem, changed_on_the_way
 from refinterp.judge.judgement import Judgement
-from refinterp.model.graph import Node, subgraphs
+from refinterp.model.graph import Node
 from refinterp.model.lowering import Lowering
 from refinterp.model.values import Trace
-from refinterp.oracle.expectation import Oracle
-from refinterp.results import bluntest
+from refinterp.results import FAULTS, Caution, bluntest
 from refinterp.targets.interface import Target
 from refinterp.targets.runner import Runner
 
 
 @dataclass(frozen=True)
 class Examination:
-    """What is known once a target's tensors have been judged."""
+    """What each step gave, and the problems that follow from them all."""
 
-    trace: Trace
-    judgements: Mapping[Node, Judgement]
-    """For every node of a segment that was traced, the judgement of that segment."""
-    problems: list[Problem]
-    notes: list[str]
-    outputs: Trace = field(default_factory=dict)
-    """Holds the model's outputs as its users get them, as far as they could be had."""
-    lowerings: Sequence[Lowering] = ()
-    """The lower precisions that were admitted."""
-    as_shipped: Sequence[Judgement] = ()
-    """Those of the optimised model's segments that passed."""
+    subject: Subject
+    shipped: Shipped
+    exposed: Exposed
+    optimised: Optimised
+    inside: Inside
+    problems: Sequence[Problem]
+
+    @property
+    def runner(self) -> Runner:
+        """For further input sets. It knows what the target can't expose."""
+        return replace(self.exposed.runner, withheld=frozenset(), earlier=())
+
+    @property
+    def trace(self) -> Trace:
+        return self.exposed.values
+
+    @property
+    def outputs(self) -> Trace:
+        """Holds the model's outputs as its users get them, as far as they could be had."""
+        return self.optimised.outputs or self.trace
+
+    @property
+    def has_fault(self) -> bool:
+        return any(problem.kind in FAULTS for problem in self.problems)
+
+    @cached_property
+    def judgements(self) -> Mapping[Node, Judgement]:
+        """For every node of a segment that was traced, the judgement of that segment."""
+        own, runner = self.exposed.judgements, self.exposed.runner
+        ordered = sorted(own.values(), key=lambda judgement: judgement.status != "unchecked")
+        return {node: judgement for judgement in ordered for node in runner.segment(judgement.node)} | dict(own)
 
     @property
     def segments(self) -> list[Judgement]:
         """Each segment's judgement once, those as shipped included."""
-        return [*{judgement.node: judgement for judgement in self.judgements.values()}.values(), *self.as_shipped]
+        return [*self.exposed.judgements.values(), *self.optimised.judgements]
+
+    @property
+    def lowerings(self) -> Sequence[Lowering]:
+        """The lower precisions that were admitted."""
+        return self.optimised.lowerings or self.exposed.runner.oracle.lowerings
 
     @property
     def sharpness(self) -> float | None:
         return bluntest(judgement.sharpness for judgement in self.segments)
 
+    @property
+    def cautions(self) -> list[Caution]:
+        """On what was imprecise, waived or not reached."""
+        return [*about_judgements(self.segments), *self.inside.cautions]
 
-def examine(oracle: Oracle, target: Target, feeds: Trace, sizes: Mapping[Node, int], repeat: int | None) -> Examination:
-    oracle = oracle.admitting(target.lowerings(optimize=False))
-    runner = Runner(oracle, target)
-    exposed = judge_exposed(runner, feeds, sizes)
-    shipped = Shipped(runner, exposed, repeat)
-    as_shipped = shipped.check()
-    problems = sorted([*exposed.problems.values(), *as_shipped], key=lambda p: oracle.model.position[p.nodes[0]])
-    problems = [inner for problem in problems for inner in _inside(problem, target, repeat) or [problem]]
-    problems.extend(changed_on_the_way(oracle, feeds, exposed.values))
-    notes, outputs = exposed.notes + shipped.notes, shipped.outputs or exposed.values
-    lowerings = (shipped.oracle if shipped.judgements else oracle).lowerings
-    return Examination(exposed.values, exposed.judgements, problems, notes, outputs, lowerings, shipped.judgements)
+    @property
+    def notes(self) -> Iterator[str]:
+        yield from (*self.exposed.notes, *self.optimised.notes, *self.inside.notes)
+        if self.optimised.moved and not any(problem.kind == "nondeterministic" for problem in self.problems):
+            yield jitter_note(self.problems)
 
 
-def _inside(problem: Problem, target: Target, repeat: int | None) -> list[Problem]:
-    """The nodes within a control-flow node or a function that account for its problem."""
-    node = problem.nodes[0]
-    is_call = any((f.domain, f.name) == (node.domain, node.op_type) for f in problem.oracle.model.proto.functions)
-    if len(problem.nodes) > 1 or problem.kind == "unchecked" or not (is_call or any(subgraphs(node.proto))):
-        return []
-    found: dict[tuple[str, ...], Problem] = {}
-    for entry in entries(problem.oracle, node, problem.trace):
-        for inner in examine(problem.oracle.of(entry.model), target, entry.feeds, {}, repeat).problems:
-            inner = replace(inner, path=f"{node.name}/{entry.label}/{inner.path}")
-            if inner.kind != "unchecked" and (inner.kind == "unsupported") == (problem.kind == "unsupported"):
-                found.setdefault(inner.names, inner)
-        if found and problem.kind in ("crashed", "unsupported"):
-            break
-    return list(found.values())
+def runner_for(subject: Subject, target: Target) -> Runner:
+    """Raises `BadInput` if the subject is invalid or beyond a limit, so that no importer is blamed or exhausted."""
+    if target.can.runs_any_graph and subject.survey.invalid:
+        raise subject.survey.invalid
+    return Runner(subject.oracle.admitting(target.lowerings(optimize=False)), target)
+
+
+def examine(subject: Subject, runner: Runner, repeat: int | None, then: Sequence[Trace] = ()) -> Examination:
+    """The loaded model also runs on each of `then`, for a second look."""
+    shipped = run_as_shipped(runner, subject, repeat, then)
+    return examine_further(subject, shipped, judge_nodes(runner, subject, shipped))
+
+
+def examine_further(subject: Subject, shipped: Shipped, exposed: Exposed) -> Examination:
+    """The steps after the first two."""
+    runner, model, feeds = exposed.runner, subject.model, subject.feeds.values
+    unsteady = find_unsteady_nodes(exposed, shipped)
+    optimised = judge_optimised(exposed, shipped, unsteady)
+    outer = [*{**exposed.problems, **unsteady}.values(), *optimised.problems]
+    outer = [problem.seen(runner) for problem in sorted(outer, key=lambda p: model.position[p.nodes[0]])]
+
+    def examine_body(body: Subject, has_problem: bool) -> Inside:
+        found = examine(body, Runner(body.oracle, runner.target), shipped.repeats if has_problem else 0)
+        return replace(found.inside, problems=found.problems, cautions=found.cautions)
+
+    inside = judge_bodies(subject, exposed, outer, examine_body)
+    problems = [problem for problem in outer if problem not in inside.replaced] + list(inside.problems)
+    problems += changed_on_the_way(runner.oracle, feeds, [exposed.values, *shipped.traces])
+    drawn = [name for node, judgement in exposed.judgements.items() if judgement.rule.random for name in node.writes]
+    draws = {name: exposed.values[name] for name in drawn if name in exposed.values}
+    problems = [in_layers(replace(problem, feeds=feeds, draws=draws), runner.target.layers) for problem in problems]
+    return Examination(subject, shipped, exposed, optimised, inside, problems)

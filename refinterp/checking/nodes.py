@@ -1,66 +1,99 @@
-"""Step 1: run the model with every tensor exposed, and judge each node."""
+"""Step 2: run the model with every tensor exposed that can be, and judge each segment. Most are one node."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from refinterp import progress
-from refinterp.checking.pieces import Piece, run_in_pieces
+from refinterp.checking.as_shipped import Shipped
+from refinterp.checking.hiding import hide_what_is_refused
+from refinterp.checking.pieces import Piece, Pieces, run_in_pieces
+from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem, describe_failure, problem_of
 from refinterp.judge import waivers
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
-from refinterp.model.extract import boundary
+from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
-from refinterp.model.values import Data, Trace
-from refinterp.targets.interface import Crashed, TargetFailure
+from refinterp.model.values import Trace
+from refinterp.results import Kind
+from refinterp.targets.interface import CannotCut, Crashed, Refused, TargetFailure
 from refinterp.targets.runner import Runner
+from refinterp.text import count
 
 TRACE_BYTES = Limit("REFINTERP_TRACE_BYTES", 2**30)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Exposed:
-    values: dict[str, Data]
+    runner: Runner
+    """It knows what the target can't expose, and which nodes it can't run."""
+    values: Trace
     """The feeds, and a value in its declared type for every tensor that could be had."""
-    pieces: list[Piece] = field(default_factory=list)
-    judgements: dict[Node, Judgement] = field(default_factory=dict)
-    problems: dict[Node, Problem] = field(default_factory=dict)
-    whole: bool = True
+    pieces: Sequence[Piece]
+    judgements: Mapping[Node, Judgement]
+    """By the last node of each segment, as are the problems."""
+    problems: Mapping[Node, Problem]
+    is_whole: bool
     """The target ran the graph without having to be given it in pieces."""
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def waived(self) -> set[Node]:
-        """Nodes that passed, but may not have consumed the very tensors that the target exposed."""
-        return {node for node, judgement in self.judgements.items() if judgement.waivers}
+    notes: Sequence[str]
 
 
-def judge_exposed(runner: Runner, feeds: Trace, sizes: Mapping[Node, int]) -> Exposed:
-    found = Exposed(dict(feeds))
-    for batch in _batches(runner.model.nodes, sizes):
+def judge_nodes(runner: Runner, subject: Subject, shipped: Shipped) -> Exposed:
+    """If the model runs as shipped, then whatever the target refuses here is our own doing, and no finding."""
+    values, pieces, is_whole, has_stand_ins = dict(subject.feeds.values), list[Piece](), True, False
+    judgements, problems, runs_as_shipped = dict[Node, Judgement](), dict[Node, Problem](), bool(shipped.traces)
+    for batch in _batches(runner, subject.survey.sizes):
         progress.working(f"running {runner.target.name}")
-        for piece in _run(runner, batch, found):
-            found.pieces.append(piece)
-            for judgement in judge(runner.oracle, piece.trace, runner.results_of(piece.nodes)):
-                judgement = _with_trial(runner, piece.trace, judgement)
-                found.judgements[judgement.node] = judgement
+        found = _run(runner, batch, values, runs_as_shipped)
+        runner, pieces = found.runner, pieces + found.ran
+        is_whole, has_stand_ins = is_whole and found.is_whole, has_stand_ins or bool(found.invented)
+        values.update(found.values)
+        if len(found.ran) == 1:  # then the target's own tensors fit together, and later steps can compare with them
+            values.update(found.ran[0].trace)
+        problems |= {node: _failed(found, node, values, runs_as_shipped) for node in found.failures}
+        for piece in found.ran:
+            for judgement in judge_trace(runner, piece.trace, runner.results_of(piece.nodes)):
+                judgements[judgement.node] = judgement
                 if not judgement.passed:
-                    found.problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
-    for node in runner.model.nodes:
-        if node.writes and runner.precomputed.issuperset(runner.results_of([node])):
-            _leave_unjudged(runner, node, found)
-        elif node.writes and node not in found.judgements and node not in found.problems:
+                    problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
+    for node in runner.nodes:
+        if runner.precomputed.issuperset(runner.results_of([node])):
+            reason = "a rewrite computed it beforehand, so the target never ran it"
+            judgements[node] = Judgement(node, "unchecked", reason=reason)
+            if not set(node.writes).isdisjoint(runner.model.outputs):  # any other is judged by what reads it
+                problems[node] = Problem("unchecked", runner.oracle, (node,), values, message=reason)
+        elif node not in judgements and node not in problems:
             message = "it could not be run, because of the problems before it"
-            found.problems[node] = Problem("unchecked", runner.oracle, (node,), found.values, message=message)
-    return found
+            problems[node] = Problem("unchecked", runner.oracle, (node,), values, message=message)
+    if unseen := _beyond_what_is_shown(runner):
+        problems[unseen[-1]] = Problem(
+            "unchecked", runner.oracle, unseen, values, None, "no tensor that was shown depends on it"
+        )
+    return Exposed(runner, values, pieces, judgements, problems, is_whole, list(_notes(runner, has_stand_ins)))
 
 
-def _batches(nodes: Sequence[Node], sizes: Mapping[Node, int]) -> Iterator[list[Node]]:
+def judge_trace(runner: Runner, trace: Trace, names: Collection[str]) -> list[Judgement]:
+    """Judge tensors of a run that exposed them all. Some waivers need a segment to pass by itself too."""
+
+    def alone(node: Node) -> Judgement | None:
+        progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
+        try:
+            return judge(runner.oracle, runner.run_exposed([node], trace), runner.results_of([node]))[0]
+        except TargetFailure:
+            return None
+
+    judgements = judge(runner.oracle, trace, names)
+    if not runner.target.can.runs:
+        return judgements
+    return [waivers.with_trial(runner.oracle, trace, judgement, alone) for judgement in judgements]
+
+
+def _batches(runner: Runner, sizes: Mapping[Node, int]) -> Iterator[list[Node]]:
     """Consecutive nodes whose tensors fit the budget. Nearly every model is one batch."""
     budget, used, batch = TRACE_BYTES.value(), 0, list[Node]()
-    for node in nodes:
-        if batch and used + sizes.get(node, 0) > budget:
+    for node in runner.nodes:
+        if batch and used + sizes.get(node, 0) > budget and runner.target.can.runs:
             yield batch
             used, batch = 0, []
         batch.append(node)
@@ -69,49 +102,52 @@ def _batches(nodes: Sequence[Node], sizes: Mapping[Node, int]) -> Iterator[list[
         yield batch
 
 
-def _run(runner: Runner, nodes: list[Node], found: Exposed) -> list[Piece]:
-    if all(name in found.values or name in runner.model.weights for name in boundary(nodes)):
+def _run(runner: Runner, nodes: list[Node], values: Trace, runs_as_shipped: bool) -> Pieces:
+    """In one piece if possible."""
+    if runner.can_feed(nodes, values):
         try:
-            piece = Piece(nodes, next(runner.exposed(nodes, found.values)))
+            return _in_one_piece(runner, nodes, values)
+        except Refused:
+            hiding = hide_what_is_refused(runner, nodes, values) if runs_as_shipped else None
         except TargetFailure:
-            pass
-        else:
-            found.values.update(piece.trace)
-            return [piece]
-    pieces = run_in_pieces(runner, nodes, found.values)
-    found.whole = False
-    found.values.update(pieces.values)
-    if len(pieces.ran) == 1:  # then the target's own tensors fit together, and step 2 can compare with them
-        found.values.update(pieces.ran[0].trace)
-    for node, failure in pieces.failures.items():
-        problem = Problem("unsupported", runner.oracle, (node,), found.values, message=describe_failure(failure))
-        if isinstance(failure, Crashed):
-            problem = replace(problem, kind="crashed")
-        elif node in pieces.invented:
-            problem = replace(problem, kind="unchecked", message=f"the oracle can't run it, and {problem.message}")
-        found.problems[node] = problem
-    if pieces.invented:
-        found.notes.append("what follows a node that neither side can run was judged on stand-in values")
-    return pieces.ran
+            hiding = None
+        if hiding is not None:
+            try:
+                return _in_one_piece(hiding, [node for node in nodes if hiding.results_of([node])], values)
+            except TargetFailure:
+                pass
+    return run_in_pieces(runner, nodes, values)
 
 
-def _with_trial(runner: Runner, trace: Trace, judgement: Judgement) -> Judgement:
-    """Some waivers need the node to pass by itself too, on inputs that it has to use."""
-    node = judgement.node
-
-    def alone() -> Judgement | None:
-        progress.working("confirming", runner.model.position[node], len(runner.model.nodes))
-        try:
-            return judge(runner.oracle, next(runner.exposed([node], trace)), runner.results_of([node]))[0]
-        except TargetFailure:
-            return None
-
-    return waivers.with_trial(runner.oracle, trace, judgement, alone)
+def _in_one_piece(runner: Runner, nodes: list[Node], values: Trace) -> Pieces:
+    return Pieces(runner, {}, [Piece(nodes, runner.run_exposed(nodes, values))], is_whole=True)
 
 
-def _leave_unjudged(runner: Runner, node: Node, found: Exposed) -> None:
-    """A rewrite computed it for the importer. That is a gap only where it gives one of the model's outputs."""
-    reason = "a rewrite computed it beforehand, so the target never ran it"
-    found.judgements[node] = Judgement(node, "unchecked", reason=reason)
-    if not set(node.writes).isdisjoint(runner.model.outputs):
-        found.problems[node] = Problem("unchecked", runner.oracle, (node,), found.values, message=reason)
+def _failed(pieces: Pieces, node: Node, values: Trace, runs_as_shipped: bool) -> Problem:
+    failure, runner = pieces.failures[node], pieces.runner
+    kind: Kind = "unsupported"
+    message = describe_failure(failure)
+    if isinstance(failure, Crashed):
+        kind = "crashed"
+    elif node in pieces.invented:
+        kind, message = "unchecked", f"the oracle can't run it, and {message}"
+    elif isinstance(failure, CannotCut) or runs_as_shipped:
+        kind, message = "unchecked", f"it can't be run by itself: {failure}"
+    return Problem(kind, runner.oracle, tuple(runner.segment(node)), values, message=message)
+
+
+def _beyond_what_is_shown(runner: Runner) -> tuple[Node, ...]:
+    """The nodes that lead to one of the model's outputs, and to no tensor that the target shows."""
+    model, covered = runner.model, set(runner.completed(runner.nodes, constants=False))
+    needed = ancestors(model, runner.hidden.intersection(model.outputs), model.producers.keys() - runner.hidden)
+    return tuple(node for node in needed if node not in covered)
+
+
+def _notes(runner: Runner, has_stand_ins: bool) -> Iterator[str]:
+    if has_stand_ins:
+        yield "what follows a node that neither side can run was judged on stand-in values"
+    if runner.needs_optimiser:
+        yield "the target runs the model only with its optimiser on, so each node was judged that way"
+    if refused := [name for name in runner.model.producers if name in runner.refused]:
+        amount = count(len(refused), "tensor")
+        yield f"the target can't expose {amount}, such as {refused[0]!r}, so each was judged with what reads it"

@@ -34,12 +34,14 @@ class Settings:
     """Load native models that run code, such as a Keras Lambda layer."""
     computes_in: str | None = None
     """A lower precision than the model declares, in which the target is meant to work."""
+    search: int = 0
+    """How many further input sets to try, with extreme sizes and values."""
 
     def __post_init__(self) -> None:
         if self.computes_in not in (None, *COMPUTES_IN):
             raise BadInput(f"--computes-in must be one of {', '.join(COMPUTES_IN)}, not {self.computes_in!r}")
-        if self.seed < 0 or (self.repeat or 0) < 0 or not (self.timeout is None or self.timeout > 0):
-            raise BadInput("seed and repeat can't be negative, and timeout must be positive")
+        if self.seed < 0 or (self.repeat or 0) < 0 or self.search < 0 or not (self.timeout is None or self.timeout > 0):
+            raise BadInput("seed, repeat and search can't be negative, and timeout must be positive")
 
     @classmethod
     def of(

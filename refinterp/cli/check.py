@@ -26,10 +26,11 @@ Repeat = Annotated[
 def check(
     paths: Models,
     targets: options.Targets = None,
-    inputs: options.Inputs = None,
+    inputs: options.InputSets = None,
     seed: options.Seed = Settings.seed,
     shapes: options.Shapes = None,
     repeat: Repeat = Settings.repeat,
+    search: options.Search = 0,
     computes_in: options.ComputesIn = None,
     strict: options.Strict = False,
     json: options.Json = None,
@@ -62,6 +63,7 @@ def check(
         timeout=timeout,
         repro=repro,
         computes_in=computes_in,
+        search=search,
         accumulate=html is not None,
         allow_code=allow_code,
     )
@@ -91,14 +93,14 @@ def check(
     return reports.deliver(report)
 
 
-def _validate(targets: list[str], inputs: Path | None, settings: Settings) -> None:
+def _validate(targets: list[str], inputs: list[Path] | None, settings: Settings) -> None:
     """A mistake that every model would share is reported once, before any work."""
     from refinterp.targets import validate_target
 
     for target in targets:
-        if not target.startswith("recorded:"):
-            validate_target(target).settings(settings.options)
-    if inputs and not os.path.exists(inputs):
-        raise BadInput(f"--inputs {inputs} does not exist")
+        validate_target(target).settings(settings.options)
+    for path in inputs or ():
+        if not os.path.exists(path):
+            raise BadInput(f"--inputs {path} does not exist")
     if settings.repro:
         require_writable_folder("--repro", settings.repro)

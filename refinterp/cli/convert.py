@@ -39,7 +39,7 @@ def convert(
         if not source.is_dir():
             first_bytes(source)
         raise BadInput(f"{source} is not a model that can be converted. {_SOURCES} can")
-    require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])
+    require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())])
     model, _ = open_model(source, inputs, chosen_shapes, allow_code=allow_code)
     assert isinstance(model, NativeModel)
     save_model(model, output)

@@ -16,7 +16,7 @@ def golden(
     output: Annotated[Path, options.option("--output", "-o", metavar="DIR", help="The folder to write.")],
     inputs: Annotated[
         list[Path] | None,
-        options.option("--inputs", metavar="FILE", help="The inputs of one data set. Repeat it for several."),
+        options.option("--inputs", metavar="FILE", help="The inputs of a data set, or a folder of them. It repeats."),
     ] = None,
     generated: Annotated[
         int | None,

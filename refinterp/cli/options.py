@@ -39,6 +39,18 @@ Inputs = Annotated[
     Path | None,
     option("--inputs", metavar="FILE", help=".npz, .npy, .pb, .json or a test data folder.  [default: generated]"),
 ]
+InputSets = Annotated[
+    list[Path] | None,
+    option(
+        "--inputs",
+        metavar="FILE",
+        help=".npz, .npy, .pb, .json, or a folder of .npz files or of test data. Repeat it for more input sets.  "
+        "[default: generated]",
+    ),
+]
+Search = Annotated[
+    int, option("--search", metavar="N", min=0, help="Try N further input sets, with extreme sizes and values.")
+]
 Seed = Annotated[int, option("--seed", metavar="N", min=0, help="Seeds the generated inputs.", show_default=True)]
 Shapes = Annotated[
     list[str] | None, option("--shape", metavar="NAME=1x3x224x224", help="The shape of a generated input.")

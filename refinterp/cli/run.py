@@ -39,7 +39,9 @@ def run(
     from refinterp.tensors.files import write_npz
 
     if output:
-        require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), inputs)])
+        require_writable(
+            {"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())]
+        )
     model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code)
     stored = data_sets[0] if data_sets and not inputs and not shapes else None
     model, feeds = resolve_feeds(model, inputs or stored, seed=seed, shapes=chosen_shapes)
@@ -49,7 +51,8 @@ def run(
     progress.working("running the oracle")
     interpreter = Interpreter(model, device.value, precision=precision.value, seed=seed)
     values = interpreter.run(feeds.values)
-    notes = [f"inputs from {stored}"] * bool(stored) + [f"input {note}" for note in feeds.notes]
+    others = f", the first of {len(data_sets):,} data sets" if len(data_sets) > 1 else ""
+    notes = [f"inputs from {stored}{others}"] * bool(stored) + [f"input {note}" for note in feeds.notes]
     if device is options.DeviceName.cuda:
         on_host = ", ".join(interpreter.host_operators)
         notes.append(f"on the host: {on_host}" if on_host else "every operator ran on the GPU")

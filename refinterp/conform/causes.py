@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from refinterp.checking.conclusion import with_reproducer
 from refinterp.checking.settings import Settings
 from refinterp.conform.trial import Failure, try_case
 from refinterp.diagnosis.causes import group_by_cause
+from refinterp.diagnosis.reproducers.folder import with_reproducer
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case, with_attribute
 from refinterp.model.dtypes import FLOAT32, type_name
@@ -32,7 +32,7 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
             causes.setdefault(key, []).extend(cause)
     findings, notes = [], []
     for number, ((failure, first), *others) in enumerate(causes.values()):
-        first, remarks = with_reproducer(first, failure.problem, settings, target)
+        first, remarks = with_reproducer(first, failure.problem, settings.repro)
         notes += remarks
         findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
     return findings, notes

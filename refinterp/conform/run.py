@@ -6,13 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from refinterp import progress
-from refinterp.checking import recorded
 from refinterp.checking.api import DEFAULT_TARGET
 from refinterp.checking.settings import Settings
 from refinterp.conform.causes import findings_of
 from refinterp.conform.suite import cases_of, select
 from refinterp.conform.trial import try_case
-from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import Finding, NodeScore, Report, Result, bluntest, merged
 from refinterp.sweep import fingerprints
@@ -37,8 +35,6 @@ def run_suite(
     """`cases` is the number of generated cases for each operator, and also bounds its node tests."""
     targets = list(dict.fromkeys(targets)) or [DEFAULT_TARGET]
     for spec in targets:
-        if spec.startswith(recorded.PREFIX):
-            raise BadInput(f"conform makes its own models, so it needs a framework to run them, not {spec}")
         validate_target(spec).settings(settings.options)
     selected, tasks, unavailable = select(operators), list[Task](), []
     fingerprint = fingerprints.frameworks(targets, settings.python)

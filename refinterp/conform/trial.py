@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from refinterp.checking.examination import examine
+from refinterp.checking.examination import examine, runner_for
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
-from refinterp.diagnosis.cautions import about_judgements, about_lowerings
+from refinterp.diagnosis.cautions import about_lowerings
 from refinterp.diagnosis.problem import Problem
 from refinterp.judge.case import Case
 from refinterp.results import Caution
@@ -29,9 +29,9 @@ class Trial:
 
 
 def try_case(case: Case, target: Target, settings: Settings) -> Trial:
-    """Every step of `check`. Raises `BadInput` if the case is not valid."""
-    subject = Subject(case.model, Feeds(dict(case.feeds)), settings)
-    found = examine(subject.oracle, target, case.feeds, subject.sizes, settings.repeat)
-    failures = [Failure(case, replace(problem, label=case.model.name)) for problem in found.problems]
-    cautions = [*about_lowerings(subject.oracle, found.lowerings), *about_judgements(found.segments)]
+    """The steps that `check` takes for one input set. Raises `BadInput` if the case is not valid."""
+    subject = Subject.of(case.model, Feeds(dict(case.feeds)), settings)
+    found = examine(subject, runner_for(subject, target), settings.repeat)
+    failures = [Failure(case, replace(problem, labels=(case.model.name,))) for problem in found.problems]
+    cautions = [*about_lowerings(subject.oracle, found.lowerings), *found.cautions]
     return Trial(failures, [replace(caution, nodes=(case.model.name,)) for caution in cautions], found.sharpness)

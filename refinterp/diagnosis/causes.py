@@ -9,13 +9,11 @@ from typing import TypeAlias
 
 from refinterp import progress
 from refinterp.diagnosis.caveats import caveats_of
-from refinterp.diagnosis.explain import Explainer
+from refinterp.diagnosis.explain import Explainer, Explanation
 from refinterp.diagnosis.impact import Effect, Impacts
 from refinterp.diagnosis.problem import Problem
 from refinterp.model.graph import Node
-from refinterp.model.values import Trace
 from refinterp.oracle.attributes import decode
-from refinterp.oracle.expectation import Oracle
 from refinterp.results import FAULTS, Finding
 from refinterp.targets.interface import Target
 from refinterp.text import attribute_text
@@ -29,12 +27,13 @@ _NAMED_IN_FULL = 5
 _PLUMBING = {"Constant", "Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Shape", "Cast", "Slice", "Gather"}
 
 
-def group_by_cause(problems: Sequence[Problem], target: Target | None, *, explain: bool) -> list[Cause]:
+def group_by_cause(problems: Sequence[Problem], target: Target, *, explain: bool) -> list[Cause]:
     """Findings share a cause when they are of one kind and operator, and the same thing can be said of them."""
     explainer, groups = Explainer(target), dict[tuple[str, ...], Cause]()
     for done, problem in enumerate(problems):
         progress.working("explaining", done, len(problems))
-        finding = replace(finding_of(problem), explanation=explainer.explain(problem) if explain else "")
+        found = explainer.explain(problem) if explain else Explanation()
+        finding = replace(finding_of(problem), explanation=found.text, behaves_as_if=found.misreading)
         gist = finding.explanation or ("" if finding.mismatch else _without_particulars(finding.message))
         members, findings = groups.setdefault((finding.kind, finding.operator, gist), ([], []))
         members.append(problem)
@@ -42,7 +41,7 @@ def group_by_cause(problems: Sequence[Problem], target: Target | None, *, explai
     return [part for cause in groups.values() for part in (_by_caveat(cause, target) if explain else [cause])]
 
 
-def _by_caveat(cause: Cause, target: Target | None) -> list[Cause]:
+def _by_caveat(cause: Cause, target: Target) -> list[Cause]:
     """Split a cause, so that one finding's caveat doesn't speak for a plain bug beside it.
 
     Findings that were not examined get no caveat. They stay with the others if those all agree.
@@ -56,14 +55,9 @@ def _by_caveat(cause: Cause, target: Target | None) -> list[Cause]:
     return list(parts.values())
 
 
-def by_harm(
-    causes: Sequence[Cause], oracle: Oracle, fixed: Trace, *, measure: bool
-) -> Iterator[tuple[int, str, Cause]]:
-    """Each cause with its rank and its impact. Those that move the outputs by little stay in the graph's order.
-
-    `fixed` holds the feeds and the random draws.
-    """
-    effects = _effects(causes, oracle, fixed) if measure else {}
+def by_harm(causes: Sequence[Cause], *, measure: bool) -> Iterator[tuple[int, str, Cause]]:
+    """Each cause with its rank and its impact. Those that move the outputs by little stay in the graph's order."""
+    effects = _effects(causes) if measure else {}
 
     def harm(number: int) -> float:
         first = causes[number][0][0]
@@ -76,18 +70,23 @@ def by_harm(
         yield ranked.index(number), effects[number].text if number in effects else "", causes[number]
 
 
-def _effects(causes: Sequence[Cause], oracle: Oracle, fixed: Trace) -> dict[int, Effect]:
+def _effects(causes: Sequence[Cause]) -> dict[int, Effect]:
     """By the number of the cause. Each costs a run of the oracle, so only those with the largest errors get one."""
     measurable, errors = dict[int, list[Problem]](), dict[int, float]()
     for number, (problems, _) in enumerate(causes):
         for problem in problems:
-            if problem.kind in FAULTS and problem.judgement is not None and problem.oracle.model is oracle.model:
+            is_on_same_inputs = problem.feeds is not None and problem.feeds is problems[0].feeds
+            if problem.kind in FAULTS and problem.judgement is not None and is_on_same_inputs and not problem.path:
                 measurable.setdefault(number, []).append(problem)
                 errors[number] = max(errors.get(number, 0.0), problem.judgement.worst.relative_error)
-    if not errors:
-        return {}
-    impacts, largest = Impacts(oracle, fixed), sorted(errors, key=errors.__getitem__, reverse=True)
-    return {number: effect for number in largest[:_MOST_IMPACTS] if (effect := impacts.of(measurable[number]))}
+    impacts, effects = dict[int, Impacts](), {}
+    for number in sorted(errors, key=errors.__getitem__, reverse=True)[:_MOST_IMPACTS]:
+        first = measurable[number][0]
+        if id(first.feeds) not in impacts:
+            impacts[id(first.feeds)] = Impacts(first.oracle, {**(first.feeds or {}), **first.draws})
+        if effect := impacts[id(first.feeds)].of(measurable[number]):
+            effects[number] = effect
+    return effects
 
 
 def _without_particulars(message: str) -> str:
@@ -111,12 +110,14 @@ def finding_of(problem: Problem) -> Finding:
         and problem.kind in FAULTS
         and len(problem.names) > (1 if problem.kind == "wrong" else _NAMED_IN_FULL)
     ):
-        shows_at = problem.path + problem.judgement.node.name
+        shows_at = problem.labels[-1] if problem.labels else problem.path + problem.judgement.node.name
         main = [problem.judgement.node] if len(main) > _NAMED_IN_FULL else main
-    operators = list(dict.fromkeys(node.op_type for node in main))
+    operators = list(dict.fromkeys(problem.operators or [node.op_type for node in main]))
     operator = "+".join(operators[:4]) + "+..." * (len(operators) > 4)
     attributes = describe_attributes(main[0]) if len(main) == 1 else ""
-    return Finding(problem.kind, problem.names, message, operator, attributes, mismatch, shows_at=shows_at)
+    return Finding(
+        problem.kind, problem.names, message, operator, attributes, mismatch, shows_at=shows_at, trigger=problem.trigger
+    )
 
 
 def describe_attributes(node: Node) -> str:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from refinterp.diagnosis.problem import Problem
+from refinterp.diagnosis.problem import Problem, shown_by
+from refinterp.diagnosis.survey import overflow_in
 from refinterp.judge.case import Case, copy_of, cut_out
 from refinterp.judge.compare import compare, malformation
 from refinterp.judge.judgement import Judgement
@@ -34,7 +35,8 @@ from refinterp.model.values import (
     tensors_in,
     widen,
 )
-from refinterp.oracle.context import Convention, Evaluation, Reliance
+from refinterp.oracle.call import Call
+from refinterp.oracle.context import Convention, Evaluation, Reliance, Scope
 from refinterp.oracle.expectation import Expectation
 from refinterp.oracle.registry import schema_of
 from refinterp.targets.interface import Target, TargetFailure
@@ -54,7 +56,7 @@ _BODIES = "refinterp.bodies"
 """The domain in which a schema's function body is called as a model-local function."""
 
 
-def caveats_of(problems: Sequence[Problem], target: Target | None) -> list[str]:
+def caveats_of(problems: Sequence[Problem], target: Target) -> list[str]:
     """One for each of the first problems of a cause, as many as are cheap to examine. Most are empty."""
     found, elements = [], 0
     for problem in problems[:_MOST_PROBLEMS]:
@@ -67,8 +69,34 @@ def caveats_of(problems: Sequence[Problem], target: Target | None) -> list[str]:
     return found
 
 
-def _caveat_of(problem: Problem, target: Target | None) -> str:
+def overflows_by_definition(problem: Problem) -> bool:
+    """Whether a result of the nodes, or a step in ONNX's own function body of one, is beyond its type's range.
+
+    Honest runtimes then differ: a sum of products that overflow may come out as an infinity or as NaN.
+    """
+    oracle, judgement, overflows = problem.oracle, problem.judgement, []
+    nodes = ancestors(oracle.model, shown_by(problem), problem.trace)
+    if judgement is None or not nodes:
+        return False
+
+    def watch(call: Call, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
+        results = call.run(inputs, scope, evaluation)
+        overflows.append(overflow_in(call.step(inputs, results, evaluation))[0])
+        return results
+
+    with np.errstate(all="ignore"):
+        outcomes = oracle.expect(nodes, problem.trace, oracle.model.producers, allowances=False)
+        overflows += [overflow_in(outcome.step)[0] for outcome in outcomes if outcome.step]
+        fault = _Fault(problem, judgement, nodes, shown_by(problem))
+        for _, case in _expansions(fault) if len(nodes) <= _MOST_NODES else ():
+            fault.evaluate(case, Evaluation(perform=watch))
+    return any(overflows)
+
+
+def _caveat_of(problem: Problem, target: Target) -> str:
     judgement = problem.judgement
+    if target.layers:  # a caveat is about ONNX's spec, which a framework's own layers don't claim to follow
+        return ""
     if problem.kind not in ("wrong", "optimizer") or judgement is None or judgement.reason:
         return ""
     names = [comparison.tensor for comparison in judgement.comparisons if not comparison.passed]
@@ -150,14 +178,14 @@ def _deciding(fault: _Fault, name: str) -> list[Convention]:
     return found
 
 
-def _function_body(fault: _Fault, target: Target | None) -> str:
+def _function_body(fault: _Fault, target: Target) -> str:
     for node, case in _expansions(fault):
         results = fault.evaluate(case, Evaluation(precision="declared"))
         if not fault.got.keys() <= results.keys():
             continue
         if _predicts(fault, case, results):
             return f"the target follows ONNX's own function body of {node.op_type}, which departs from the text here"
-        if target and _errs_as_much(fault, case, results) and _is_right_on_plain_inputs(fault, target):
+        if target.can.runs and _errs_as_much(fault, case, results) and _is_right_on_plain_inputs(fault, target):
             return f"ONNX's own function body of {node.op_type} loses about as much precision here"
     return ""
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,55 +23,69 @@ _STRUCTURAL = 8
 """An integer tensor of up to this many elements may be a shape or a list of axes."""
 
 
+@dataclass(frozen=True)
+class Explanation:
+    text: str = ""
+    misreading: str = ""
+    """What follows "behaves as if" in the text, if anything does."""
+
+    @classmethod
+    def of(cls, misreading: Misreading) -> "Explanation":
+        return cls(f"behaves as if {misreading.text}", misreading.text)
+
+
 class Explainer:
     """Remembers what it has found, since the next node of the same operator probably has the same fault."""
 
-    def __init__(self, target: Target | None) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
         self._known: dict[str, set[str]] = {}
         self._fruitless: dict[str, int] = {}
 
-    def explain(self, problem: Problem) -> str:
+    def explain(self, problem: Problem) -> Explanation:
         if problem.kind not in ("wrong", "optimizer") or problem.judgement is None or problem.judgement.reason:
-            return ""
+            return Explanation()
         operator = problem.judgement.node.op_type
         with np.errstate(all="ignore"):
             found = self._search(problem, Search(problem.oracle, problem.trace, problem.judgement), operator)
-        self._fruitless[operator] = self._fruitless.get(operator, 0) + (not found)
+        self._fruitless[operator] = self._fruitless.get(operator, 0) + (not found.text)
         return found
 
-    def _search(self, problem: Problem, search: Search, operator: str) -> str:
+    def _search(self, problem: Problem, search: Search, operator: str) -> Explanation:
         # Many readings give zeros, and say less than that. But indices are all zero easily, so for them it comes last.
         constant = _constant_result(search)
         if constant and search.pair is not None and is_float(search.pair[0].dtype):
-            return constant
+            return Explanation(constant)
         known = self._known.setdefault(operator, set())
         if misreading := next(search.all(known), None) if known else None:
-            return f"behaves as if {misreading.text}"
+            return Explanation.of(misreading)
         if self._fruitless.get(operator, 0) >= _MOST_FRUITLESS:
-            return constant
+            return Explanation(constant)
         for misreading in itertools.islice(search.all(), _MOST_TRIALS):
             if self._holds_on_fresh_inputs(problem, search, misreading):
                 known.add(misreading.text)
-                return f"behaves as if {misreading.text}"
-        return constant or ("differs only where values tie" if _differs_on_ties(problem, search) else "")
+                return Explanation.of(misreading)
+        is_on_ties = not constant and _differs_on_ties(problem, search)
+        return Explanation("differs only where values tie" if is_on_ties else constant)
 
     def _holds_on_fresh_inputs(self, problem: Problem, search: Search, misreading: Misreading) -> bool:
         """True also where that can't be tried: in a recording, or for a fault that needs the rest of the graph."""
         target, case = self._target, search.case
-        fresh = next(_freshened(search), None) if target else None
-        if target is None or fresh is None:
+        fresh = next(_freshened(search, weights=target.can.runs_any_graph), None) if target.can.runs else None
+        if fresh is None:
             return True
         try:
-            if search.holds(misreading, fresh, target.run_once(fresh.model, fresh.feeds, optimize=problem.as_shipped)):
+            if search.holds(
+                misreading, fresh, target.run_once(fresh.model, fresh.feeds, optimize=problem.needs_optimiser)
+            ):
                 return True
-            again = target.run_once(case.model, case.feeds, optimize=problem.as_shipped)
+            again = target.run_once(case.model, case.feeds, optimize=problem.needs_optimiser)
         except TargetFailure:
             return True
         return not search.holds(misreading, case, again)
 
 
-def _freshened(search: Search) -> Iterator[Case]:
+def _freshened(search: Search, *, weights: bool) -> Iterator[Case]:
     """The case with other values that it can still run on: in its weights too, or else only in its feeds."""
     case, generator = search.case, np.random.default_rng(0)
 
@@ -79,7 +94,7 @@ def _freshened(search: Search) -> Iterator[Case]:
             return round_to(np.asarray(widen(x) * generator.uniform(0.5, 1.5, x.shape)), x.dtype)
         return generator.permutation(x.reshape(-1)).reshape(x.shape) if x.size > _STRUCTURAL else x
 
-    for tensors in (case.tensors, case.feeds):
+    for tensors in (case.tensors, case.feeds) if weights else (case.feeds,):
         fresh = case.with_tensors({name: other(x) for name, x in tensors.items() if isinstance(x, np.ndarray)})
         if outline(search.evaluate(fresh)) == outline(search.expected):
             yield fresh

@@ -1,7 +1,7 @@
 """What a step of the check found, with the evidence that explains and reproduces it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import segment_of
@@ -10,9 +10,10 @@ from refinterp.model.values import Trace, identical
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import Kind
 from refinterp.targets.interface import Crashed, Hung, TargetFailure
+from refinterp.targets.runner import Runner, returned
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     kind: Kind
     oracle: Oracle
@@ -27,12 +28,30 @@ class Problem:
     """It showed with the optimiser on."""
     path: str = ""
     """Such as "loop/body/", for nodes inside a subgraph."""
-    label: str = ""
-    """The name to report in place of the nodes' own: that of a native layer."""
+    labels: tuple[str, ...] = ()
+    """The names to report in place of the nodes' own, such as those of native layers."""
+    operators: tuple[str, ...] = ()
+    """The kinds of those layers."""
+    runner: Runner | None = None
+    """The way in which the target was run."""
+    feeds: Trace | None = None
+    """The model's inputs on which it showed. None if a node was given inputs of its own."""
+    draws: Trace = field(default_factory=dict)
+    """What the model's random nodes gave in that run."""
+    trigger: str = ""
+    """What it takes to show, where the inputs that the check began with do not."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (self.label,) if self.label else tuple(self.path + node.name for node in self.nodes)
+        return self.labels or tuple(self.path + node.name for node in self.nodes)
+
+    @property
+    def needs_optimiser(self) -> bool:
+        """Whether to turn the optimiser on in order to see it again."""
+        return self.as_shipped or (self.runner is not None and self.runner.needs_optimiser)
+
+    def seen(self, runner: Runner, trigger: str = "") -> "Problem":
+        return replace(self, runner=runner, trigger=trigger)
 
 
 def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
@@ -41,12 +60,14 @@ def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
     return Problem(kind, oracle, tuple(segment_of(oracle, judgement.node, trace)), trace, judgement, judgement.reason)
 
 
-def changed_on_the_way(oracle: Oracle, feeds: Trace, trace: Trace) -> Iterator[Problem]:
+def changed_on_the_way(oracle: Oracle, feeds: Trace, traces: Sequence[Trace]) -> Iterator[Problem]:
     """An output that is an input or a weight belongs to no node, and must come back unchanged."""
     for name in oracle.model.outputs:
         original = feeds.get(name, oracle.model.weights.get(name))
-        if name in trace and original is not None and not identical(trace[name], original):
-            yield Problem("wrong", oracle, (), trace, message="this output came back changed", label=name)
+        key = returned(name) if name in feeds else name
+        changed = [t for t in traces if key in t and original is not None and not identical(t[key], original)]
+        if changed:
+            yield Problem("wrong", oracle, (), changed[0], message="this output came back changed", labels=(name,))
 
 
 def describe_failure(failure: TargetFailure) -> str:

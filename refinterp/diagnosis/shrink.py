@@ -34,3 +34,8 @@ def shrink(items: Sequence[T], shows: Callable[[list[T]], bool], budget: int = 1
                 start += size
         size //= 2
     return best
+
+
+def halves(items: Sequence[T]) -> list[list[T]]:
+    """The first half and the second, less one that is empty."""
+    return [list(half) for half in (items[: len(items) // 2], items[len(items) // 2 :]) if half]

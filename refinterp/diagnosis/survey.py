@@ -37,6 +37,7 @@ class Survey:
     is_random: bool = False
     invalid: BadInput | None = None
     """The first node that is invalid or exceeds a limit. No target must be blamed for it, or exhausted by it."""
+    invalid_node: Node | None = None
 
 
 def run_whole(oracle: Oracle, known: Trace, evaluation: Evaluation | None = None) -> Iterator[Outcome]:
@@ -52,19 +53,19 @@ def survey(oracle: Oracle, feeds: Trace) -> Survey:
 
     def watch(call: Call, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
         results = call.run(inputs, scope, evaluation)
-        if not inner and (overflow := _overflow(call.step(inputs, results, evaluation))[0]):
+        if not inner and (overflow := overflow_in(call.step(inputs, results, evaluation))[0]):
             inner.append(overflow)
         return results
 
     for outcome in run_whole(oracle, feeds, Evaluation(perform=watch)):
         if isinstance(outcome.error, BadInput):
-            found.invalid = outcome.error
+            found.invalid, found.invalid_node = outcome.error, outcome.node
             break
         node, values = outcome.node, {name: expected.value for name, expected in outcome.expected.items()}
         found.sizes[node] = sum(x.size * dtype.itemsize for data, dtype in values.values() for x in tensors_in(data))
         found.outputs |= {name: value for name, value in values.items() if name in oracle.model.outputs}
         found.is_random |= outcome.rule.random or outcome.rule.objection is not None
-        overflow, is_finite = _overflow(outcome.step) if outcome.step else (None, True)
+        overflow, is_finite = overflow_in(outcome.step) if outcome.step else (None, True)
         if overflow := overflow or next(iter(inner), None):
             found.overflows[node] = overflow
         if not is_finite:
@@ -73,7 +74,7 @@ def survey(oracle: Oracle, feeds: Trace) -> Survey:
     return found
 
 
-def _overflow(step: Step) -> tuple[Overflow | None, bool]:
+def overflow_in(step: Step) -> tuple[Overflow | None, bool]:
     """A value that the declared type can't hold, if there is one, and whether the results are finite in float64."""
     found, is_finite = None, True
     for data, declared in zip(step.outputs, step.output_types, strict=True):

@@ -107,7 +107,9 @@ class _Golden:
             self._path(name)
         _, feeds = resolve_feeds(model, {entry.name: self._value(entry) for entry in contents.inputs})
         stored = {entry.name: partial(self._stored, model, entry) for entry in entries}
-        return DataSet(contents.folder, Subject(model, feeds, settings), stored, warnings=contents.warnings)
+        return DataSet(
+            contents.folder, Subject.of(model, feeds, settings, contents.folder), stored, warnings=contents.warnings
+        )
 
     def _value(self, entry: Entry) -> Data:
         type_ = onnx.TypeProto()
@@ -136,7 +138,7 @@ def _foreign(model: Model, path: Path, settings: Settings) -> DataSet:
         raise BadInput(f"{path.parent / MANIFEST} is missing or does not describe {path.name}; {_REMEDY}")
     _read_all(path, list(model.inputs), model, "input")
     outputs = _read_all(path, model.outputs, model, "output")
-    subject = Subject(*resolve_feeds(model, path if model.inputs else None), settings)
+    subject = Subject.of(*resolve_feeds(model, path if model.inputs else None), settings, path.name)
 
     @cache
     def allowances() -> dict[str, Allowance]:

@@ -24,7 +24,7 @@ from refinterp.model.values import Data, Typed, identical, narrow, tensors_in, w
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.native import NativeModel
-from refinterp.tensors.feeds import Feeds, FeedSource, resolve_feeds
+from refinterp.tensors.feeds import Feeds, FeedSource, input_sets, naming, resolve_feeds
 from refinterp.tensors.files import write_npz, write_value
 from refinterp.tensors.layout import with_output_types
 from refinterp.tensors.protos import kind_of
@@ -49,7 +49,7 @@ def write_golden(
     shapes: Mapping[str, Shape] | None = None,
     device: str = "cpu",
 ) -> Manifest:
-    """Fill an empty folder with a data set for each source. A source of None is generated, from `seed` + its number."""
+    """Fill an empty folder with a data set for each input set. None is generated, from `seed` + its number."""
     versions = {package.__name__: package.__version__ for package in (refinterp, onnx, np)}
     versions |= {"exporter": model.exporter} if isinstance(model, NativeModel) else {}
     model, all_feeds = _resolve(model, sources, seed, shapes or {})
@@ -72,12 +72,10 @@ def _resolve(
 ) -> tuple[Model, list[Feeds]]:
     """The feeds of each data set, and the one model that they share."""
     models, all_feeds = [], []
-    for number, source in enumerate(sources):
-        try:
-            fed, feeds = resolve_feeds(model, source, seed=seed + number, shapes=shapes)
-        except BadInput as error:
-            is_unclear = len(sources) > 1 and isinstance(source, Path) and str(source) not in str(error)
-            raise BadInput(f"{source}: {error}") if is_unclear else error from None
+    sets = [each for source in sources for each in input_sets(model, source).items()]
+    for number, (name, given) in enumerate(sets):
+        with naming(name, is_needed=len(sets) > 1 and given is not None):
+            fed, feeds = resolve_feeds(model, given, seed=seed + number, shapes=shapes)
         models.append(fed)
         all_feeds.append(feeds)
     for name, weight in models[0].weights.items():

@@ -79,7 +79,7 @@ def _between(plain: Expectation, lenient: Expectation, part: float) -> Expectati
 
     near, far, value = plain.twin, lenient.twin, widen(plain.value.data)
     # A lean stands for a few sums that a whole result shares, which leave no scatter to show for themselves.
-    leaning = (1 - part) * near.lean * np.abs(value)
+    leaning = (1 - part) * near.lean * np.abs(np.where(np.isinf(value), 0.0, value))
     twin = replace(
         near,
         noise=mixed(near.noise, far.noise),

@@ -66,6 +66,8 @@ def _carries_rounding(oracle: Oracle, trace: Trace, name: str) -> bool:
     model, pending, seen = oracle.model, [name], set[str]()
     while pending:
         name = pending.pop()
+        if name in oracle.carried:
+            return True
         if name in seen or name not in model.producers or not any(is_float(x.dtype) for x in leaves(trace[name])):
             continue
         seen.add(name)
@@ -99,7 +101,9 @@ def with_slice_bounds(wrong: Judgement) -> Judgement:
     return Judgement(wrong.node, "right", waivers=(Waiver.SLICE_BOUNDS,))
 
 
-def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callable[[], Judgement | None]) -> Judgement:
+def with_trial(
+    oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callable[[Node], Judgement | None]
+) -> Judgement:
     """For a node of a trace with every tensor exposed. `alone` gives the judgement of the node run by itself.
 
     Passing alone is never enough: a node that is wrong in the graph and right alone is a fault of the graph, unless
@@ -109,7 +113,7 @@ def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callab
     if Waiver.WIDER in judgement.waivers:
         [plain] = screen(oracle, trace, judgement.tensors)
         is_doubtful = judgement.status == "unchecked" or plain.worst.is_scaled or plain.rule.edge is not Edge.SMOOTH
-        second = alone() if is_doubtful else None
+        second = alone(judgement.node) if is_doubtful else None
         if second is not None and (second.status == "wrong" or Waiver.WIDER in second.waivers):
             return replace(plain, status="wrong")
         return judgement if second is None or judgement.passed else replace(second, waivers=judgement.waivers)
@@ -121,7 +125,7 @@ def with_trial(oracle: Oracle, trace: Trace, judgement: Judgement, alone: Callab
         waiver = Waiver.EXPOSED_WRONGLY
     else:
         return judgement
-    second = alone()
+    second = alone(judgement.node)
     is_right_alone = second is not None and second.status != "wrong" and Waiver.WIDER not in second.waivers
     return replace(second, waivers=(waiver,)) if second and is_right_alone else judgement
 

@@ -11,17 +11,27 @@ _SHAPE_INPUTS = {
 _ROUNDS_TO_INTEGER = {"Floor", "Ceil", "Round", "Cast"}
 
 
-def shape_arithmetic(nodes: Sequence[Node], constants: Iterable[str]) -> set[Node]:
-    """The nodes that compute sizes from shapes and constants alone. They follow the declared type.
-
-    Exporters write `floor(size * 0.7)` in float32, and float64 can land on the other side of an integer.
-    """
+def _fixed_and_from_shapes(nodes: Sequence[Node], constants: Iterable[str]) -> tuple[set[str], set[str]]:
     fixed, from_shapes = set(constants), set[str]()
     for node in nodes:
         if node.op_type in ("Shape", "Size"):
             from_shapes.update(node.writes)
         elif all(name in fixed or name in from_shapes for name in node.reads) and "Random" not in node.op_type:
             (from_shapes if from_shapes.intersection(node.reads) else fixed).update(node.writes)
+    return fixed, from_shapes
+
+
+def tensors_from_shapes(model: Model) -> set[str]:
+    """The tensors that depend on the shapes of others, and on no input's values."""
+    return _fixed_and_from_shapes(model.nodes, model.weights)[1]
+
+
+def shape_arithmetic(nodes: Sequence[Node], constants: Iterable[str]) -> set[Node]:
+    """The nodes that compute sizes from shapes and constants alone. They follow the declared type.
+
+    Exporters write `floor(size * 0.7)` in float32, and float64 can land on the other side of an integer.
+    """
+    fixed, from_shapes = _fixed_and_from_shapes(nodes, constants)
     needed: set[str] = set()
     found = set()
     for node in reversed(nodes):

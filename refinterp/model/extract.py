@@ -36,6 +36,18 @@ def extract(model: Model, nodes: Sequence[Node], feeds: Mapping[str, Data], outp
     return Model(proto, weights, model.name)
 
 
+def admitting_shapes(model: Model, feeds: Iterable[Mapping[str, Data]]) -> Model:
+    """The same model, with each fixed size of an input left open where one of `feeds` has another."""
+    proto = model.copy_proto()
+    for values in feeds:
+        for info in proto.graph.input:
+            sizes = getattr(values.get(info.name), "shape", ())
+            for dim, size in zip(info.type.tensor_type.shape.dim, sizes, strict=False):
+                if dim.HasField("dim_value") and dim.dim_value != size:
+                    dim.Clear()
+    return Model(proto, model.weights, model.name)
+
+
 def boundary(nodes: Sequence[Node]) -> list[str]:
     """The tensors that `nodes` read and don't write."""
     written = {name for node in nodes for name in node.writes}

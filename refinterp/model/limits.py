@@ -2,10 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from refinterp.errors import BadInput, LimitExceeded
+
+_lowered: ContextVar[Mapping["Limit", int]] = ContextVar("lowered limits")
 
 
 @dataclass(frozen=True)
@@ -14,12 +18,19 @@ class Limit:
     default: int
 
     def value(self) -> int:
-        text = os.environ.get(self.variable)
-        if text is None:
-            return self.default
+        text = os.environ.get(self.variable, str(self.default))
         if not text.isdecimal():
             raise BadInput(f"{self.variable} must be a whole number, not {text!r}")
-        return int(text)
+        return min(int(text), _lowered.get({}).get(self, int(text)))
+
+    @contextmanager
+    def at_most(self, amount: int) -> Iterator[None]:
+        """Lower the limit within a block."""
+        token = _lowered.set({**_lowered.get({}), self: amount})
+        try:
+            yield
+        finally:
+            _lowered.reset(token)
 
     def require(self, amount: int, what: str) -> None:
         if amount > self.value():

@@ -1,6 +1,6 @@
 """What flows along a graph's edges."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -107,6 +107,15 @@ def distance(a: Tensor, b: Tensor) -> Tensor:
     if np.isnan(np.max(gap, initial=0)):
         gap = np.where((a == b) | ((a != a) & (b != b)), 0.0, np.where(np.isnan(gap), np.inf, gap))
     return gap
+
+
+def same(names: Iterable[str], first: Trace, second: Trace) -> bool:
+    return all(identical(first.get(name), second.get(name)) for name in names)
+
+
+def largest_gap(names: Iterable[str], first: Trace, second: Trace) -> float:
+    pairs = [pair for name in names for pair in zip(leaves(first[name]), leaves(second[name]), strict=False)]
+    return float(max((distance(a, b).max(initial=0) if a.shape == b.shape else np.inf for a, b in pairs), default=0))
 
 
 def relative_error(got: np.ndarray, value: np.ndarray) -> float:

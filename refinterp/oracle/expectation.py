@@ -55,8 +55,12 @@ class Outcome:
 class Oracle:
     """Evaluates any part of one model. Its allowances admit the lower precisions in `lowerings`."""
 
-    def __init__(self, model: Model, device: Kernels, lowerings: Iterable[Lowering] = ()) -> None:
+    def __init__(
+        self, model: Model, device: Kernels, lowerings: Iterable[Lowering] = (), carried: Iterable[str] = ()
+    ) -> None:
         self.model, self.device, self.lowerings = model, device, tuple(lowerings)
+        self.carried = frozenset(carried)
+        """In a loop's body, the inputs that the target computed itself in the iteration before."""
         self.linker = Linker.of(model)
 
     def of(self, model: Model) -> "Oracle":

@@ -70,7 +70,7 @@ class Plan:
     def __init__(
         self, nodes: Sequence[Node], outputs: Sequence[str], linker: Linker, constants: Iterable[str] = ()
     ) -> None:
-        self.outputs = outputs
+        self.nodes, self.outputs = nodes, outputs
         self.linker = linker
         self._constants: Scope = {}
         self._calls = []

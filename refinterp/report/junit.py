@@ -48,7 +48,9 @@ def _suite(result: Result, unexcused: Result | None, strict: bool) -> Element:
     for caution in result.cautions if strict else ():
         lines = [f"{result.unit}s: {', '.join(caution.nodes)}"]
         _problem(_case(suite, wording.describe_caution(caution)), "failure", caution.kind, caution.message, lines)
-    SubElement(suite, "system-out").text = _text([wording.outcome(result), *cautions, *result.inputs, *result.notes])
+    SubElement(suite, "system-out").text = _text(
+        [wording.outcome(result), *cautions, *result.inputs, *result.notes, *wording.coverage(result)]
+    )
     _total(suite)
     return suite
 

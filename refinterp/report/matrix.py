@@ -45,15 +45,16 @@ class Cell:
         return [cause for cause in wording.causes(self.result) if cause.first.is_fault]
 
     @property
-    def explanations(self) -> set[str]:
-        return {cause.first.explanation for cause in self.faults}
+    def misreadings(self) -> set[str]:
+        """The explanations that are faulty readings."""
+        return {cause.first.explanation for cause in self.faults if cause.first.behaves_as_if}
 
     def gist(self, said: Collection[str] = ()) -> str:
         """The cause of the most faults, other than the explanations that have been `said` already."""
         if not (faults := self.faults):
             return self.result.error.partition("\n")[0]
         first = max(faults, key=lambda cause: (cause.first.explanation not in said, len(cause.findings))).first
-        gist = first.explanation.removeprefix("behaves ") or (
+        gist = (f"as if {first.behaves_as_if}" if first.behaves_as_if else first.explanation) or (
             f"wrong values {first.attributes}" if first.mismatch else first.message
         )
         return "as shipped, " * (first.kind == "optimizer" and "as shipped" not in gist) + gist
@@ -79,7 +80,7 @@ class Matrix:
 
     def widespread(self, index: int) -> dict[str, int]:
         """The explanations that hold for many of a target's operators, such as a lower precision, and for how many."""
-        held = Counter(text for cell in self.column(index) for text in cell.explanations if text.startswith("behaves"))
+        held = Counter(text for cell in self.column(index) for text in cell.misreadings)
         return {text: number for text, number in held.most_common() if number >= _WIDESPREAD}
 
     def column(self, index: int) -> list[Cell]:

@@ -162,6 +162,8 @@ class Page:
         for note, targets in notes.items():
             scope = count(len(targets), "result") if many else ", ".join(targets)
             lines += self.wrap(f"note{f' ({scope})' * (len(targets) < len(results))}: {note}", "dim", most=3)
+        for text in dict.fromkeys(line for result in results for line in wording.coverage(result) if not many):
+            lines += self.wrap(text, "dim")
         return [Line(), *lines] if lines else []
 
     def changes(self, comparison: Comparison, room: int) -> list[Line]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from refinterp.results import Caution, Finding, Kind, Mismatch, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
+from refinterp.targets.catalog import RECORDED
 from refinterp.text import NAME_LIMIT, count, percent, printable
 
 _STATES: dict[Kind, str] = {
@@ -63,12 +64,19 @@ class Cause:
             first.shows_at and f"it shows here, and lies somewhere among {len(first.nodes):,}, from {start} on",
             "" if first.mismatch and first.kind == "wrong" else first.message,
             *(describe_mismatch(first.mismatch) if first.mismatch else ()),
-            f"the target {first.explanation}" if first.explanation.startswith("behaves") else first.explanation,
+            f"the target {first.explanation}" if first.behaves_as_if else first.explanation,
+            ": ".join(filter(None, [_input_sets(self.findings), first.trigger])),
             first.caveat and f"caveat: {first.caveat}",
             next((finding.impact for finding in self.findings if finding.impact), ""),
             reproducer and f"reproducer: {reproducer}",
         ]
         return list(filter(None, lines))
+
+
+def _input_sets(findings: Sequence[Finding]) -> str:
+    names = list(dict.fromkeys(name for finding in findings for name in finding.input_sets))
+    others = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return f"shown by {', '.join(names[:3])}{others}" if names else ""
 
 
 def causes(result: Result) -> list[Cause]:
@@ -167,6 +175,12 @@ def _flops(result: Result) -> str:
     return f" ({amount} of the FLOPs were judged)"
 
 
+def coverage(result: Result) -> list[str]:
+    """What was tried beyond one input set, and what was skipped."""
+    tried = [f"tried: {'; '.join(result.tried)}"] if result.tried else []
+    return tried + [f"skipped: {step}" for step in result.skipped]
+
+
 def describe_caution(caution: Caution) -> str:
     """Such as "overflow at down (and 3 more): ..."."""
     place = f" at {printable(caution.nodes[0], NAME_LIMIT)}" if caution.nodes else ""
@@ -196,7 +210,7 @@ def targets_of(report: Report) -> list[str]:
     """A result with an error may not know its target's version. All recordings count as one target."""
     started = {result.target for result in report.results if not result.error}
     labels = (target_label(result) for result in report.results if not result.error or result.target not in started)
-    return list(dict.fromkeys("recordings" if label.startswith("recorded:") else label for label in labels))
+    return list(dict.fromkeys("recordings" if label.partition(":")[0] == RECORDED.name else label for label in labels))
 
 
 def status(result: Result) -> str:

@@ -19,7 +19,7 @@ from refinterp.sweep.tasks import Task
 def check_models(
     models: Sequence[Path],
     targets: Sequence[str],
-    inputs: Path | None,
+    inputs: Sequence[Path] | None,
     settings: Settings,
     *,
     jobs: int = 1,

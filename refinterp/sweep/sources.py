@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from refinterp.errors import BadInput
+from refinterp.targets.catalog import validate_target
 from refinterp.tensors.files import locate
 
 _ENDINGS = (".onnx", ".keras", ".h5", "-symbol.json")
@@ -70,10 +71,10 @@ def model_files(source: Path) -> list[Path]:
     return [model, *_external_data(model), *(file for data_set in data_sets for file in _files_in(data_set))]
 
 
-def given_files(targets: Iterable[str], inputs: Path | None) -> list[Path]:
+def given_files(targets: Iterable[str], inputs: Iterable[Path] | None) -> list[Path]:
     """The files that `--inputs` and the `recorded:` targets name."""
-    paths = [Path(target.removeprefix("recorded:")) for target in targets if target.startswith("recorded:")]
-    return [file for path in filter(None, [inputs, *paths]) for file in _files_in(path)]
+    recordings = [path for target in targets for path in validate_target(target).files]
+    return [file for path in (*(inputs or ()), *recordings) for file in _files_in(path)]
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -92,6 +92,10 @@ class Framework:
         return f"{self.folder}.{self.module}:{name}"
 
 
+RECORDED = Framework("recorded", "", "", argument="file", options=["*"])
+"""Stands for tensors in a file. The options are meant for the other targets of a check."""
+
+
 @dataclass(frozen=True)
 class Choice:
     """A target as the user wrote it."""
@@ -103,6 +107,11 @@ class Choice:
     @property
     def name(self) -> str:
         return f"{self.framework.name}:{self.argument}" if self.argument else self.framework.name
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the target consists of."""
+        return [Path(self.argument)] if self.framework is RECORDED else []
 
     def settings(self, options: Mapping[str, str]) -> dict[str, str]:
         """The defaults and the user's options. A key written `TARGET:KEY` is for that target only."""
@@ -124,8 +133,10 @@ class Choice:
 
 
 def validate_target(spec: str) -> Choice:
-    """Raises `BadInput` unless `spec` is NAME, NAME@VERSION or backend:MODULE. Starts nothing."""
+    """Raises `BadInput` unless `spec` is NAME, NAME@VERSION, backend:MODULE or recorded:FILE. Starts nothing."""
     name, separator, rest = re.fullmatch(r"([^:@]*)([:@]?)(.*)", spec, re.DOTALL).groups()  # type: ignore[union-attr]
+    if (name, separator) == (RECORDED.name, ":"):
+        return Choice(RECORDED, argument=rest)
     framework = frameworks().get(name)
     if framework is None:
         raise BadInput(_unknown(name))
@@ -171,5 +182,5 @@ def _tables(folder: str) -> dict[str, Any]:
 def _unknown(name: str) -> str:
     close = difflib.get_close_matches(name.lower(), frameworks(), n=1)
     suggestion = f" (did you mean {usage(frameworks()[close[0]])}?)" if close else ""
-    listed = ", ".join([*map(usage, frameworks().values()), "recorded:FILE"])
+    listed = ", ".join(map(usage, [*frameworks().values(), RECORDED]))
     return f"unknown target {name!r}{suggestion}; the targets are {listed}"

@@ -1,7 +1,9 @@
-"""What `check` needs from a framework."""
+"""What a check needs from a target, and what a target may be unable to do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from refinterp.errors import RefinterpError
@@ -22,12 +24,36 @@ class Refused(TargetFailure):
     """The framework raised an error. The message is its own, cut to the line that matters."""
 
 
+class CannotCut(Refused):
+    """The target can't run this part of a model by itself. That says nothing against it."""
+
+
 class Crashed(TargetFailure):
     """The worker died."""
 
 
 class Hung(Crashed):
     """The worker did not answer in time, and was killed."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A step of the check that needs what a target can't do is skipped. `Target.can_expose` tells the rest."""
+
+    runs: bool = True
+    """It can be run again, on other inputs, and on parts of the model that end at tensors which it exposes."""
+    runs_any_graph: bool = True
+    """It also runs ONNX graphs that are no part of the model: with other weights or sizes, or a body by itself."""
+    switches_optimiser: bool = True
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    kind: str
+    """The framework's word for it, such as "Conv2D"."""
+    tensors: Mapping[str, str]
+    """Its outputs over all its calls, from their names in ONNX to those in the framework."""
 
 
 class Closable(ABC):
@@ -53,7 +79,7 @@ class Session(Closable):
 
 
 class Target(Closable):
-    """A running framework. Closing it leaves no process and no temporary file."""
+    """A running framework, or a recording of one. Closing it leaves no process and no temporary file."""
 
     name: str
     """As the user wrote it, without `@VERSION`."""
@@ -62,6 +88,13 @@ class Target(Closable):
     """The options in force, defaults included."""
     notes: list[str]
     """What the report must say, such as the rewrites that were made. Grows as models load, without duplicates."""
+    can = Capabilities()
+    layers: Sequence[Layer] = ()
+    """For a model in the framework's own format, what the report names in place of nodes."""
+
+    def can_expose(self, name: str) -> bool:
+        """Whether it is worth asking for this tensor. The target may still refuse."""
+        return True
 
     @abstractmethod
     def load(self, model: Model, *, optimize: bool) -> Session:
@@ -70,24 +103,25 @@ class Target(Closable):
         The model's outputs may lack types. Raises `TargetFailure`.
         """
 
-    @abstractmethod
-    def script(self, *, optimize: bool) -> str:
-        """Python source that needs only the framework, for a reproducer.
+    def write_loader(self, model: Model, folder: Path, *, optimize: bool) -> str:
+        """Give a reproducer's Python source, and write what it needs into the folder that holds `model.onnx`.
 
-        It defines `load(path)`, which returns a function from `{input name: array}` to the list of outputs.
+        The source needs only the framework. It defines `load(path)`, which returns a function from
+        `{input name: array}` to the list of outputs.
         """
+        raise CannotCut("it can't be run")
 
     def lowerings(self, *, optimize: bool) -> list[Lowering]:
         """The lower precisions that the options in force ask for."""
         return []
 
     def standalone(self, model: Model) -> Model:
-        """The model as `script` needs it: with the rewrites that `load` makes for this framework."""
+        """The model as a reproducer needs it: with the rewrites that `load` makes for this framework."""
         return model
 
-    @abstractmethod
     def run_script(self, arguments: Sequence[str]) -> int:
         """Run Python with these arguments in the framework's environment, and give the exit status."""
+        raise CannotCut("it can't be run")
 
     def run_once(self, model: Model, feeds: Mapping[str, Data], *, optimize: bool) -> Trace:
         with self.load(model, optimize=optimize) as session:

@@ -1,40 +1,27 @@
 """A framework that imports ONNX, running in a worker."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
 
-import numpy as np
-
-from refinterp.errors import BadInput
 from refinterp.model.graph import Model
 from refinterp.model.lowering import Lowering
-from refinterp.model.values import Data, Trace, tensors_in
+from refinterp.model.values import Data, Trace
 from refinterp.targets.catalog import CONVERTERS, Choice
-from refinterp.targets.install.environments import environment_for
-from refinterp.targets.interface import Crashed, Refused, Session, Target
+from refinterp.targets.interface import Capabilities, Session
 from refinterp.targets.workers.model_files import ModelFiles
-from refinterp.targets.workers.patience import Patience
-from refinterp.targets.workers.worker import Held, Worker
-
-SCRIPT_SECONDS = 120.0
+from refinterp.targets.workers.target import WorkerSession, WorkerTarget
+from refinterp.targets.workers.worker import Held
 
 
-class OnnxTarget(Target):
+class OnnxTarget(WorkerTarget):
     def __init__(self, choice: Choice, options: Mapping[str, str], python: str | None, timeout: float | None) -> None:
-        framework = self.framework = choice.framework
-        self.name = choice.name
-        self.settings = choice.settings(options)
-        self.notes = []
-        self.options = choice.worker_options(options)
-        self.worker = Worker(self.name, environment_for(choice, python), framework.function("describe"), self.options)
-        self.files = ModelFiles(self.worker.scratch.folder, external_data=framework.external_data)
-        self._patience = Patience(timeout, framework.slowness)
-        self._required_version = choice.version if python else None
-        self._description: dict[str, Any] = {}
+        self.settings, self.options = choice.settings(options), choice.worker_options(options)
+        super().__init__(choice, python, timeout, choice.framework.function("describe"), self.options)
+        self.files = ModelFiles(self.worker.scratch.folder, external_data=choice.framework.external_data)
 
     @property
-    def version(self) -> str:  # type: ignore[override]
-        return str(self.description()["version"])
+    def can(self) -> Capabilities:  # type: ignore[override]
+        return Capabilities(switches_optimiser=self.description().get("switches_optimiser", True))
 
     def load(self, model: Model, *, optimize: bool) -> Session:
         return OnnxSession(self, model, optimize)
@@ -57,73 +44,34 @@ class OnnxTarget(Target):
         proto.ir_version = newest
         return Model(proto, model.weights, model.name)
 
-    def script(self, *, optimize: bool) -> str:
+    def write_loader(self, model: Model, folder: Path, *, optimize: bool) -> str:
         source = (CONVERTERS / self.framework.folder / f"{self.framework.module}.py").read_text(encoding="utf-8")
         return f"{source}\n\ndef load(path):\n    return prepare(path, {optimize}, {self.options!r})\n"
 
-    def run_script(self, arguments: Sequence[str]) -> int:
-        environment = self.worker.environment
-        seconds = max(SCRIPT_SECONDS, self._patience.seconds(0, 0))
-        return self.worker.scratch.run([environment.python, *arguments], environment.variables(), seconds)
 
-    def close(self) -> None:
-        self.worker.close()
+class OnnxSession(WorkerSession):
+    target: OnnxTarget
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def call(self, function: str | Held, *arguments: Any, nodes: int, size: int) -> Any:
-        self.worker.ready()
-        try:
-            with self._patience.request(nodes, size) as seconds:
-                return self.worker.call(function, *arguments, seconds=seconds)
-        except Crashed:
-            self.note(f"the framework's output is in {self.worker.kept_log}")
-            raise
-
-    def description(self) -> dict[str, Any]:
-        """What the converter's `describe` returned."""
-        description = self._description = self._description or self.worker.ready()
-        if self._required_version not in (None, found := description["version"]):
-            raise BadInput(f"--python has {self.name} {found}, not {self._required_version}; drop one of the two")
-        for note in description.get("notes", ()):
-            self.note(note)
-        return description
-
-
-class OnnxSession(Session):
     def __init__(self, target: OnnxTarget, model: Model, optimize: bool) -> None:
-        self._target, self._model, self._optimize = target, model, optimize
-        self._loaded = target.with_readable_ir_version(model)
-        self._size = sum(array.nbytes for array in model.weights.values())
-        self._path = target.files.write(self._loaded)
+        loaded = target.with_readable_ir_version(model)
+        self._path, self._optimize = target.files.write(loaded), optimize
         try:
-            self._function = self._prepare()
+            super().__init__(target, loaded)
         except BaseException:
             self._path.unlink(missing_ok=True)
             raise
 
+    def prepare(self) -> Held:
+        target = self.target
+        arguments = str(self._path), self._optimize, target.options
+        return target.call(target.framework.function("prepare"), *arguments, model=self.model)
+
     def run(self, feeds: Mapping[str, Data]) -> Trace:
-        if not self._target.worker.holds(self._function):  # the process has been replaced
-            self._function = self._prepare()
-        fed = {new: feeds[old] for old, new in zip(self._model.inputs, self._loaded.inputs, strict=True)}
-        size = self._size + sum(tensor.nbytes for tensor in tensors_in(list(fed.values())))
-        results = self._target.call(self._function, fed, nodes=len(self._model.nodes), size=size)
-        if len(results) != len(self._model.outputs):
-            raise Refused(f"the framework gave {len(results)} outputs for a model that has {len(self._model.outputs)}")
-        results = [np.asarray(x) if isinstance(x, int | float) else x for x in results]
-        return dict(zip(self._model.outputs, results, strict=True))
+        return self.results({name: feeds[name] for name in self.model.inputs}, self.model.outputs)
 
     def close(self) -> None:
-        self._target.worker.release(self._function)
+        super().close()
         self._path.unlink(missing_ok=True)
-
-    def _prepare(self) -> Held:
-        target = self._target
-        arguments = (str(self._path), self._optimize, target.options)
-        nodes = len(self._model.nodes)
-        return target.call(target.framework.function("prepare"), *arguments, nodes=nodes, size=self._size)
 
 
 def _needs_ir_version(model: Model) -> int:

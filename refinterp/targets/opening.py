@@ -1,21 +1,39 @@
 """From what the user wrote to a running target."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from refinterp.errors import BadInput
-from refinterp.targets.catalog import validate_target
+from refinterp.model.graph import Model
+from refinterp.targets.catalog import RECORDED, validate_target
 from refinterp.targets.interface import Target
+from refinterp.targets.native import NativeModel, NativeTarget
 from refinterp.targets.onnx_target import OnnxTarget
+from refinterp.targets.recorded import Recording
 
 
 def open_target(
-    spec: str, *, options: Mapping[str, str] | None = None, python: str | None = None, timeout: float | None = None
+    spec: str,
+    model: Model | None = None,
+    *,
+    options: Mapping[str, str] | None = None,
+    python: str | None = None,
+    timeout: float | None = None,
+    allow_code: bool = False,
 ) -> Target:
-    """Builds the environment if need be, but does not wait for the framework to start.
+    """Open a target for `model`, or with None for any ONNX model.
 
-    So `version` and `load` may also raise `BadInput` (a bad option or backend module) or `TargetUnavailable`.
+    This builds the environment if need be, but does not wait for the framework to start. So `version` and `load` may
+    also raise `BadInput` (a bad option or backend module) or `TargetUnavailable`.
     """
     choice = validate_target(spec)
+    if choice.framework is RECORDED:
+        if model is None:
+            raise BadInput(f"this command makes its own models, so it needs a framework to run them, not {spec}")
+        return Recording.read(spec, [Path(choice.argument)], model)
+    if isinstance(model, NativeModel) and model.format in choice.framework.formats:
+        choice.settings(options or {})  # refuses any option, since these targets take none
+        return NativeTarget(model, choice, python, timeout, allow_code)
     if "onnx" not in choice.framework.formats:
         raise BadInput(f"{choice.name} does not run ONNX models, only {' and '.join(choice.framework.formats)} files")
     if not choice.framework.rewrites:

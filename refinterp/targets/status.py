@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from refinterp.errors import BadInput
 from refinterp.targets.catalog import Choice, frameworks, usage, validate_target
 from refinterp.targets.install.environments import (
     environment_for,
@@ -32,6 +33,8 @@ def list_targets() -> list[TargetStatus]:
 def install_target(spec: str) -> TargetStatus:
     """Build the environment and see that the framework starts in it. Raises `BadInput` or `TargetUnavailable`."""
     choice = validate_target(spec)
+    if choice.files:
+        raise BadInput(f"{spec} is a recording, which needs no installing")
     greeting = choice.framework.function("describe")
     with Worker(choice.name, environment_for(choice), greeting, choice.worker_options({})) as worker:
         worker.ready()

@@ -2,27 +2,29 @@
 
 import difflib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 import onnx
 
 from refinterp.errors import BadInput
 from refinterp.model.disk import PathLike
-from refinterp.model.dtypes import type_name
+from refinterp.model.dtypes import STRING, type_name
 from refinterp.model.graph import Model, element_type
 from refinterp.model.tensors import Shape, declared_shape, read_only, shape_text
 from refinterp.model.values import Data, Tensor
 from refinterp.tensors.convert import converted, structured
-from refinterp.tensors.files import read_tensors
+from refinterp.tensors.files import read_tensor_sets, read_tensors
 from refinterp.tensors.generation import generate
 
 Given: TypeAlias = Mapping[str, Data] | Sequence[Data] | np.ndarray
 """By name, in the order of the model's inputs, or one array for one input."""
 
 FeedSource: TypeAlias = Given | PathLike | None
+FeedSources: TypeAlias = FeedSource | Sequence[FeedSource]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Feeds:
     """By input name, each in its declared type."""
     notes: tuple[str, ...] = ()
     """What was converted or generated, for the report."""
+    generated: frozenset[str] = frozenset()
 
 
 def fit_feeds(model: Model, given: Given) -> Feeds:
@@ -66,7 +69,40 @@ def resolve_feeds(
         _require_all(model, {*given.values, *(shapes or ())}, "; --shape NAME=DIMS generates one")
     generated, how = generate(model, given.values, seed, shapes or {})
     values = given.values | generated
-    return model, Feeds({name: values[name] for name in model.inputs}, (*notes, *how))
+    return model, Feeds({name: values[name] for name in model.inputs}, (*notes, *how), frozenset(generated))
+
+
+def is_several(sources: object, model: Model | None = None) -> TypeGuard[Sequence[FeedSource]]:
+    """Whether it is a list of files or of mappings, which can't be the values of the model's inputs in order."""
+    if not isinstance(sources, list | tuple) or not sources:
+        return False
+    types = list(model.inputs.values()) if model else []
+    kinds = (
+        os.PathLike,
+        *([] if any(element_type(type_) == STRING for type_ in types) else [str]),
+        *([] if any(type_.HasField("map_type") for type_ in types) else [Mapping]),
+    )
+    return all(isinstance(source, kinds) for source in sources)
+
+
+def input_sets(model: Model, sources: FeedSources) -> dict[str, Given | None]:
+    """Each set of inputs, by its file or else its number. None stands for a set that is generated."""
+    found: dict[str, Given | None] = {}
+    for number, source in enumerate(sources if is_several(sources, model) else [sources], 1):
+        if isinstance(source, str | os.PathLike):
+            found |= read_tensor_sets(source, list(model.inputs), _feedable(model))
+        else:
+            found[f"input set {number}"] = source
+    return found
+
+
+@contextmanager
+def naming(source: str, *, is_needed: bool) -> Iterator[None]:
+    """Bad input in this block says which of several input sets is meant."""
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{source}: {error}") if is_needed and source not in str(error) else error from None
 
 
 def _feedable(model: Model) -> dict[str, onnx.TypeProto]:

@@ -6,13 +6,14 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import onnx
 
+from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.model.disk import PathLike, first_bytes
 from refinterp.model.dtypes import STRING, is_float, is_native, is_representable
@@ -23,7 +24,7 @@ from refinterp.tensors.convert import converted, structured
 from refinterp.tensors.npz import Archive, carrier, read_npy, write_npz
 from refinterp.tensors.protos import read_value, write_value
 
-__all__ = ["locate", "read_tensors", "write_npz", "write_value"]
+__all__ = ["locate", "read_tensor_sets", "read_tensors", "write_npz", "write_value"]
 
 Role = Literal["input", "output"]
 
@@ -33,15 +34,26 @@ _DATA_SET = r"test_data_(?:set_)?(\d+)(?:\.npz)?"
 def read_tensors(
     path: PathLike, names: Sequence[str], types: Mapping[str, onnx.TypeProto], role: Role = "input"
 ) -> Mapping[str, Data]:
-    """The values in a file or folder, by name. Those stored without a name take `names` in order.
+    """The first of `read_tensor_sets`, for work that takes only one. The user is told if there are more."""
+    (first, values), *others = read_tensor_sets(path, names, types, role).items()
+    if others:
+        progress.announce(f"{path} holds {len(others) + 1:,} sets of {role}s, and only {first} is used")
+    return values
+
+
+def read_tensor_sets(
+    path: PathLike, names: Sequence[str], types: Mapping[str, onnx.TypeProto], role: Role = "input"
+) -> dict[str, Mapping[str, Data]]:
+    """Each set of values in a file or folder, by where it lies. Values stored without a name take `names` in order.
 
     Nothing is checked against the model. `types` restores only what the format can't express. The values of an .npz
     file are read each time that they are asked for.
     """
-    values = _Reader(Path(path), list(names), types, role).read()
-    if not values and names:
-        raise BadInput(f"{path} holds no {role}s")
-    return _Restored(values, types)
+    sets = _Reader(Path(path), list(names), types, role).sets()
+    for source, values in sets.items():
+        if not values and names:
+            raise BadInput(f"{source} holds no {role}s")
+    return {source: _Restored(values, types) for source, values in sets.items()}
 
 
 def locate(path: PathLike) -> tuple[Path, list[Path]]:
@@ -57,6 +69,11 @@ def locate(path: PathLike) -> tuple[Path, list[Path]]:
     return models[0], list(_numbered(folder, _DATA_SET).values())
 
 
+def _natural_order(path: Path) -> list[str | int]:
+    """Puts 2.npz before 10.npz."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path.name))]
+
+
 def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
     matches = ((re.fullmatch(pattern, path.name), path) for path in folder.iterdir())
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
@@ -69,16 +86,16 @@ class _Reader:
     types: Mapping[str, onnx.TypeProto]
     role: Role
 
-    def read(self) -> Mapping[str, Data]:
+    def sets(self) -> dict[str, Mapping[str, Data]]:
         if self.path.is_dir():
             return self._folder()
         start = first_bytes(self.path)
         if start.startswith(b"PK"):
-            return self._npz()
+            return {str(self.path): self._npz()}
         if start.startswith(np.lib.format.MAGIC_PREFIX):
-            return self._in_order([_read_npy_file(self.path)])
+            return {str(self.path): self._in_order([_read_npy_file(self.path)])}
         if self.path.suffix == ".pb":
-            return self._pb()
+            return {str(self.path): self._pb()}
         if self.path.suffix == ".json" or start.lstrip().startswith((b"{", b"[")):
             return self._json()
         raise BadInput(f"{self.path} is not a tensor file; give .npz, .npy, .pb, JSON or a test_data_set_N folder")
@@ -95,12 +112,19 @@ class _Reader:
             )
         return dict(zip(self.names, values, strict=True))
 
-    def _folder(self) -> Mapping[str, Data]:
+    def _folder(self) -> dict[str, Mapping[str, Data]]:
         if files := _numbered(self.path, rf"{self.role}_(\d+)\.pb"):
-            return dict(self._pb_at(position, file) for position, file in files.items())
-        if data_sets := _numbered(self.path, _DATA_SET):
-            return _Reader(data_sets[min(data_sets)], self.names, self.types, self.role).read()
-        return {file.stem: _read_npy_file(file) for file in sorted(self.path.glob("*.npy"))}
+            return {str(self.path): dict(self._pb_at(position, file) for position, file in files.items())}
+        entries = sorted((path for path in self.path.iterdir() if not path.name.startswith(".")), key=_natural_order)
+        data_sets = [path for path in entries if re.fullmatch(_DATA_SET, path.name)]
+        archives = [path for path in entries if path.suffix.lower() == ".npz" and path not in data_sets]
+        arrays = [path for path in entries if path.suffix == ".npy"]
+        if archives and (data_sets or arrays):
+            read = "data sets" if data_sets else ".npy files"
+            progress.announce(f"{self.path} holds {read}, so its other .npz files, such as {archives[0]}, are not read")
+        if not data_sets and (arrays or not archives):
+            return {str(self.path): {file.stem: _read_npy_file(file) for file in arrays}}
+        return {name: each for path in data_sets or archives for name, each in replace(self, path=path).sets().items()}
 
     def _pb_at(self, position: int, file: Path) -> tuple[str, Data]:
         """The position decides, as in ONNX's test runner: the names in such files are often absent or stale."""
@@ -133,16 +157,19 @@ class _Reader:
         lacks_the_axis = not stacked.ndim or (shape is not None and len(shape) == stacked.ndim)
         return self._in_order([stacked] if lacks_the_axis else map(np.asarray, stacked))
 
-    def _json(self) -> dict[str, Data]:
+    def _json(self) -> dict[str, Mapping[str, Data]]:
         try:
             content = json.loads(self.path.read_bytes(), object_hook=_decode_polygraphy)
         except (ValueError, TypeError, RecursionError) as error:
             raise BadInput(f"{self.path} is not valid JSON for tensors: {error}") from None
-        if isinstance(content, list) and content and self._is_named(content[0]):
-            content = content[0]  # Polygraphy saves one object per iteration
-        if not self._is_named(content):
-            content = self._in_order(content if len(self.names) > 1 and isinstance(content, list) else [content])
-        return {name: self._from_json(name, raw) for name, raw in content.items()}
+        if isinstance(content, list) and content and all(map(self._is_named, content)):
+            iterations = content  # as Polygraphy saves them
+        elif self._is_named(content):
+            iterations = [content]
+        else:
+            iterations = [self._in_order(content if len(self.names) > 1 and isinstance(content, list) else [content])]
+        sets = [{name: self._from_json(name, raw) for name, raw in each.items()} for each in iterations]
+        return {f"{self.path}#{number}" if len(sets) > 1 else str(self.path): x for number, x in enumerate(sets, 1)}
 
     def _is_named(self, content: Any) -> bool:
         """An object lists values by name, unless it is itself the value: a map, or an item in a sequence of maps."""

@@ -9,6 +9,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,24 +40,29 @@ def read_npy(file: IO[bytes]) -> Tensor:
     return npy.read_array(file, allow_pickle=False)
 
 
+@lru_cache(maxsize=2)
+def _opened(path: Path, reader: object) -> zipfile.ZipFile:
+    """Only the files that were read last stay open, since a folder may hold thousands."""
+    return zipfile.ZipFile(path)
+
+
 class Archive(Mapping[str, Data]):
     """An .npz file. Each value is read when it is asked for, because a recorded trace may not fit in memory."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._zip = zipfile.ZipFile(path)
+        self._open = partial(_opened, path, object())
         self._members = {
             member.filename.rpartition(".")[0]: member.filename
-            for member in self._zip.infolist()
+            for member in self._open().infolist()
             if member.filename.endswith((".npy", ".json")) and member.comment != _ITEM
         }
 
     def __getitem__(self, name: str) -> Data:
         member = self._members[name]
         try:
-            if member.endswith(".json"):
-                return self._assemble(json.loads(self._zip.read(member)))
-            return self._tensor(name)
+            archive = self._open()
+            return _assemble(archive, json.loads(archive.read(member)) if member.endswith(".json") else name)
         except (ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
             raise BadInput(f"{self._path}: entry {name!r} can't be read: {error}") from None
 
@@ -69,16 +75,16 @@ class Archive(Mapping[str, Data]):
     def __len__(self) -> int:
         return len(self._members)
 
-    def _tensor(self, key: str) -> Tensor:
-        with self._zip.open(f"{key}.npy") as file:
-            return read_npy(file)
 
-    def _assemble(self, structure: Any) -> Data:
-        if isinstance(structure, list):
-            return [self._assemble(item) for item in structure]
-        if isinstance(structure, dict):
-            return dict(structure["map"])
-        return None if structure is None else self._tensor(structure)
+def _assemble(archive: zipfile.ZipFile, structure: Any) -> Data:
+    if isinstance(structure, list):
+        return [_assemble(archive, item) for item in structure]
+    if isinstance(structure, dict):
+        return dict(structure["map"])
+    if structure is None:
+        return None
+    with archive.open(f"{structure}.npy") as file:
+        return read_npy(file)
 
 
 def write_npz(path: PathLike, values: Mapping[str, Data]) -> None:

@@ -110,7 +110,7 @@ def test_a_fault_inside_a_branch_is_named_there():
     feeds = {"x": normal(3), "flag": np.array(False)}
     choice = node("If", "flag", "choice", then_branch=branch("Sin", "sine"), else_branch=branch("Exp", "power"))
     result = check_planted(make_model([choice], feeds), feeds, faults={"wrong": ["sine", "power"]})
-    assert found(result) == [("wrong", "choice/else_branch/power")]
+    assert found(result) == [("wrong", "choice/else_branch/power"), ("wrong", "choice/then_branch/sine")]
 
 
 def test_random_nodes_are_judged_by_distribution_and_are_not_nondeterministic():

@@ -109,8 +109,9 @@ def test_a_rare_fault_in_a_model_large_enough_for_threads_is_found_by_default():
     assert found(check_planted(*middling_net(), faults={"flakes": ["b"]})) == [("nondeterministic", "b")]
 
 
-@pytest.mark.parametrize(("repeat", "verdict"), [(5, "pass"), (6, "fail")])
+@pytest.mark.parametrize(("repeat", "verdict"), [(3, "pass"), (4, "fail")])
 def test_a_given_number_of_repeats_is_exact(repeat, verdict):
+    """The seventh run is wrong. One comes before the repeats, and the second look adds two."""
     assert check_planted(*middling_net(), faults={"flakes": ["b"]}, repeat=repeat).verdict == verdict
 
 

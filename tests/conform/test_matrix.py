@@ -6,7 +6,8 @@ NARROW = "behaves as if computed in float32"
 
 
 def cell(operator, status, explanation="", target="t"):
-    findings = () if status == "right" else (Finding(status, ("case-0",), "a message", explanation=explanation),)
+    said = {"explanation": explanation, "behaves_as_if": explanation.partition("behaves as if ")[2]}
+    findings = () if status == "right" else (Finding(status, ("case-0",), "a message", **said),)
     scores = NodeScore("case-0", operator, status), NodeScore("case-1", operator, "unsupported")
     return Result(operator, target, "1.0", judged=1, total=2, unit="case", findings=findings, scores=scores)
 

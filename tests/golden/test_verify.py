@@ -86,7 +86,7 @@ def test_the_stored_outputs_decide_and_are_called_into_question(folder, tmp_path
         assert found(result) == [("wrong", "y")] and result.scores[-1].status == "wrong"
         assert result.findings[0].message == "differs from the stored test_data_set_1/output_0.pb"
         assert "test_data_set_1/output_0.pb itself disagrees with the oracle" in result.notes[0]
-        assert result.notes[1] == "the faults show in test_data_set_1"
+        assert result.findings[0].input_sets == ("test_data_set_1",)
 
 
 def test_stored_intermediates_count_too(folder):

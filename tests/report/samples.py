@@ -31,6 +31,7 @@ def wrong(name, cause=1, **changes):
         attributes="kernel_shape=[3,3] pads=[1,1,1,1]",
         mismatch=mismatch,
         explanation="behaves as if count_include_pad=1",
+        behaves_as_if="count_include_pad=1",
         impact="moves the output by 3%",
         reproducer=f"repro/{name}/",
         cause=cause,

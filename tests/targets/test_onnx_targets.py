@@ -61,7 +61,7 @@ def test_untyped_outputs_keep_their_layout_and_the_script_stands_alone(spec, tmp
         trace = target.run_once(untyped(net(w)), {"/x:0": x}, optimize=False)
         model = target.standalone(net(np.ones_like(w)))
         save_model(model, tmp_path / "model.onnx")
-        (tmp_path / "script.py").write_text(target.script(optimize=True) + SCRIPT_END)
+        (tmp_path / "script.py").write_text(target.write_loader(model, tmp_path, optimize=True) + SCRIPT_END)
         assert target.run_script([str(tmp_path / "script.py"), str(tmp_path / "model.onnx"), *model.inputs]) == 7
     expected = np.einsum("oi,nihw->nohw", w[:, :, 0, 0], x)
     np.testing.assert_allclose(trace["/conv:0"], expected, atol=1e-5)

@@ -1,8 +1,8 @@
 """The smallest model, with the smallest inputs, on which a fault still shows."""
 
-import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor
-from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
+from refinterp.targets.interface import CannotCut, Crashed, Hung, TargetFailure
 from refinterp.targets.runner import Runner
 
 RUNS_OF_AN_UNSTEADY_CASE = 20
@@ -23,12 +23,13 @@ _SMALL_ENOUGH = 64
 """Elements. A tensor this small is easy to read, and may well be a shape or a list of axes."""
 
 
-def smallest_case(problem: Problem, target: Target) -> Case | None:
+def smallest_case(problem: Problem, runner: Runner) -> Case | None:
     """None if the fault does not show again."""
-    attempts = _Attempts(problem, target)
+    attempts = _Attempts(problem, runner)
     case = attempts.smallest_graph()
-    if case is None:
-        return None
+    # A native model's ONNX form holds only for the sizes that it was exported with, and earlier runs have their own.
+    if case is None or not runner.target.can.runs_any_graph or runner.earlier:
+        return case
     case = fixed if attempts.fails(fixed := case.with_tensors({})) else case
     tried: set[tuple[tuple[int, ...], ...]] = set()
     while len(tried) < _MOST_ATTEMPTS and not attempts.hung:
@@ -45,26 +46,24 @@ def smallest_case(problem: Problem, target: Target) -> Case | None:
 
 
 class _Attempts:
-    def __init__(self, problem: Problem, target: Target) -> None:
-        self._problem, self._target = problem, target
+    def __init__(self, problem: Problem, runner: Runner) -> None:
+        self._problem, self._runner = problem, replace(runner, oracle=problem.oracle, withheld=frozenset())
         self.hung = False
         """Each further attempt would cost a timeout."""
 
     def smallest_graph(self) -> Case | None:
         """The nodes alone, or else with as few others as it takes: some importers look at the rest of the graph."""
-        problem = self._problem
-        runner = Runner(problem.oracle, self._target)
+        problem, runner = self._problem, self._runner
 
         def case_of(others: list[Node]) -> Case:
-            nodes = runner.with_constants([*problem.nodes, *others])
+            nodes = runner.completed([*problem.nodes, *others])
             read = {name for node in nodes for name in node.reads}
             ends = [name for name in runner.results_of(others) if name not in read]
             return cut_out(runner.model, nodes, problem.trace, [*shown_by(problem), *ends])
 
         if self.fails(case_of([])):
             return case_of([])
-        fed = problem.trace.keys() | runner.model.weights.keys()
-        others = [n for n in runner.model.nodes if n not in problem.nodes and all(name in fed for name in n.reads)]
+        others = [node for node in runner.nodes if node not in problem.nodes and runner.can_feed([node], problem.trace)]
         if not others or problem.kind == "nondeterministic" or not self.fails(case_of(others)):
             return None
         return case_of(shrink(others, lambda some: self.fails(case_of(some)), budget=_MOST_ATTEMPTS))
@@ -78,13 +77,15 @@ class _Attempts:
     def fails(self, case: Case) -> bool:
         problem = self._problem
         progress.working("making a reproducer")
-        oracle = problem.oracle.of(case.model)
-        runs = Runner(oracle, self._target).runs(case.model.nodes, case.feeds, (), optimize=problem.as_shipped)
+        runner, old = self._runner.for_model(case.model), problem.judgement
         try:
-            for trace in itertools.islice(runs, RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1):
-                old = problem.judgement
-                if old is not None and any(_is_alike(new, old) for new in judge(oracle, trace, shown_by(problem))):
-                    return True
+            with runner.loaded(case.model.nodes, case.feeds, (), optimize=problem.needs_optimiser) as run:
+                for _ in range(RUNS_OF_AN_UNSTEADY_CASE if problem.kind == "nondeterministic" else 1):
+                    trace = run(case.feeds)
+                    if old and any(_is_alike(new, old) for new in judge(runner.oracle, trace, shown_by(problem))):
+                        return True
+        except CannotCut:
+            return False
         except TargetFailure as failure:
             self.hung |= isinstance(failure, Hung)
             return problem.judgement is None and (problem.kind == "crashed") == isinstance(failure, Crashed)

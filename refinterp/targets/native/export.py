@@ -14,25 +14,16 @@ from refinterp.model.disk import first_bytes
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource, load_model
 from refinterp.targets.install.environments import build
-from refinterp.targets.interface import TargetFailure
+from refinterp.targets.interface import Layer, TargetFailure
 from refinterp.targets.native.formats import Family, family_of
 from refinterp.targets.workers.worker import Worker
-from refinterp.tensors.feeds import FeedSource
-from refinterp.tensors.files import locate, read_tensors
+from refinterp.tensors.feeds import FeedSources, is_several
+from refinterp.tensors.files import locate, read_tensor_sets
 from refinterp.text import count
 
 EXPORT_SECONDS = 1800.0
 
 Shapes = Mapping[str, Sequence[int]]
-
-
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    kind: str
-    """The framework's word for it, such as "Conv2D"."""
-    tensors: Mapping[str, str]
-    """Its outputs over all its calls, from their names in ONNX to those in the framework."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,7 +43,7 @@ class NativeModel(Model):
 
 
 def open_model(
-    source: ModelSource, inputs: FeedSource = None, shapes: Shapes | None = None, *, allow_code: bool = False
+    source: ModelSource, inputs: FeedSources = None, shapes: Shapes | None = None, *, allow_code: bool = False
 ) -> tuple[Model, list[Path]]:
     """The model, and the data sets stored beside it. `inputs` and `shapes` serve the formats that hold no shapes."""
     if not isinstance(source, str | os.PathLike):
@@ -63,7 +54,7 @@ def open_model(
     return load_model(path), data_sets
 
 
-def _convert(source: Path, family: Family, inputs: FeedSource, shapes: Shapes, allow_code: bool) -> NativeModel:
+def _convert(source: Path, family: Family, inputs: FeedSources, shapes: Shapes, allow_code: bool) -> NativeModel:
     path = Path(os.path.abspath(source.parent if source.name == "saved_model.pb" else source))
     first_bytes(source / "saved_model.pb" if source.is_dir() else source)
     name, module = f"the {family.folder} exporter", f"{family.folder}.exporter"
@@ -106,12 +97,14 @@ def _convert(source: Path, family: Family, inputs: FeedSource, shapes: Shapes, a
     )
 
 
-def _shapes(source: Path, names: list[str], inputs: FeedSource, shapes: Shapes) -> dict[str, list[int]]:
+def _shapes(source: Path, names: list[str], inputs: FeedSources, shapes: Shapes) -> dict[str, list[int]]:
     """For the inputs whose shapes the file does not hold."""
     if not names:
         return {}
+    if is_several(inputs):
+        inputs = inputs[0]
     if isinstance(inputs, str | os.PathLike):
-        inputs = read_tensors(inputs, names, {})
+        inputs = next(iter(read_tensor_sets(inputs, names, {}).values()))
     if isinstance(inputs, Mapping) and len(inputs) == len(names) == 1:
         inputs = list(inputs.values())
     if not isinstance(inputs, Mapping):

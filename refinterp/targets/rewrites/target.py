@@ -17,8 +17,6 @@ from refinterp.targets.rewrites.passes import PASSES, folding_note
 from refinterp.targets.rewrites.verify import verify
 from refinterp.tensors.feeds import resolve_feeds
 
-_REWRITTEN = "rewritten for the importer, and verified by the oracle: "
-
 
 @dataclass(frozen=True)
 class Rewritten:
@@ -36,6 +34,8 @@ class Rewritten:
 
 
 class RewritingTarget(OnnxTarget):
+    _noted: Sequence[str] = ()
+
     def load(self, model: Model, *, optimize: bool) -> Session:
         """The import waits for the first run, because old importers need the inputs' shapes."""
         self.description()
@@ -50,11 +50,12 @@ class RewritingTarget(OnnxTarget):
 
     def note_rewrites(self, rewrites: Sequence[str]) -> None:
         """All of them share one note."""
-        earlier = [note for note in self.notes if note.startswith(_REWRITTEN)]
-        listed = [rewrite for note in earlier for rewrite in note.removeprefix(_REWRITTEN).split("; ")]
-        if listed or rewrites:
-            self.notes[:] = [note for note in self.notes if note not in earlier]
-            self.notes.append(_REWRITTEN + "; ".join(dict.fromkeys([*listed, *rewrites])))
+        if _note_on(self._noted) in self.notes:
+            self.notes.remove(_note_on(self._noted))
+            rewrites = [*self._noted, *rewrites]
+        self._noted = list(dict.fromkeys(rewrites))
+        if rewrites:
+            self.notes.append(_note_on(self._noted))
 
     def candidates(self, model: Model, *, as_shipped: bool) -> Iterator[Rewritten]:
         """The least rewritten first."""
@@ -139,3 +140,7 @@ def _with_shapes(model: Model, feeds: Mapping[str, Data]) -> Model:
         if info.name in model.inputs and info.type.HasField("tensor_type"):
             info.type.CopyFrom(tensor_type(typed(feeds[info.name]).dtype, feeds[info.name].shape))
     return draft.finish()
+
+
+def _note_on(rewrites: Sequence[str]) -> str:
+    return "rewritten for the importer, and verified by the oracle: " + "; ".join(rewrites)

@@ -13,7 +13,7 @@ from refinterp.model.limits import require_size
 from refinterp.model.tensors import Shape, shape_text
 from refinterp.model.values import Data
 from refinterp.tensors.generation.draws import Request, draw
-from refinterp.tensors.generation.sizes import choose_shapes
+from refinterp.tensors.generation.sizes import Place, choose_shapes
 from refinterp.tensors.generation.survey import Survey, innermost
 
 _ITEMS = 3
@@ -21,7 +21,11 @@ _ITEMS = 3
 
 
 def generate(
-    model: Model, given: Mapping[str, Data], seed: int, chosen: Mapping[str, Shape]
+    model: Model,
+    given: Mapping[str, Data],
+    seed: int,
+    chosen: Mapping[str, Shape],
+    sizes: Mapping[Place, int] | None = None,
 ) -> tuple[dict[str, Data], list[str]]:
     """A value and a note for each input that is not given. Its shape agrees with the given and the chosen ones."""
     wanted = [name for name in model.inputs if name not in given]
@@ -31,7 +35,7 @@ def generate(
         raise BadInput(f"the seed must not be negative, but is {seed}")
     survey = Survey(model)
     known = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
-    shapes = choose_shapes(survey, known | {name: tuple(shape) for name, shape in chosen.items()})
+    shapes = choose_shapes(survey, known | {name: tuple(shape) for name, shape in chosen.items()}, sizes or {})
     survey = survey.with_shapes(shapes)
     values, notes = {}, []
     for name in wanted:

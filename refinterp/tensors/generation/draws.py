@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +47,40 @@ class Request(NamedTuple):
         return bool(re.search(rf"\b({pattern})s?\b", words))
 
 
+class Role(Enum):
+    """What an input is to the model, which says how its values may be varied."""
+
+    DATA = auto()
+    BOUNDED = auto()
+    """Data that is valid only within some range."""
+    INDICES = auto()
+    MASK = auto()
+    SETTING = auto()
+    """A shape, a length, a position or a flag, which has to agree with the rest."""
+
+
 def draw(request: Request) -> Draw:
-    rules = (_from_vocabulary, _steering, _mask, _indices, _lengths, _in_domain)
-    return next(filter(None, (rule(request) for rule in rules)), None) or _plain(request)
+    return _by_first_rule(request)[0]
+
+
+def role_of(request: Request) -> Role:
+    # Tensors of rank 2 and more are told apart by their uses alone, so a tiny one will do.
+    shape = tuple(min(size, 2) for size in request.shape) if len(request.shape) > 1 else request.shape
+    return _by_first_rule(request._replace(shape=shape))[1]
+
+
+def _by_first_rule(request: Request) -> tuple[Draw, Role]:
+    rules = {
+        _from_vocabulary: Role.BOUNDED,
+        _steering: Role.SETTING,
+        _mask: Role.MASK,
+        _positions: Role.SETTING,
+        _indices: Role.INDICES,
+        _lengths: Role.SETTING,
+        _in_domain: Role.BOUNDED,
+    }
+    drawn = ((found, role) for rule, role in rules.items() if (found := rule(request)))
+    return next(drawn, None) or (_plain(request), Role.DATA)
 
 
 def _from_vocabulary(request: Request) -> Draw | None:
@@ -82,12 +114,20 @@ def _mask(request: Request) -> Draw | None:
     return (1, "a mask of ones") if request.is_called("mask") else None
 
 
+def _table_sizes(request: Request) -> list[int]:
+    return [size for use in request.uses() if (size := _table_size(request.survey, use)) is not None]
+
+
+def _positions(request: Request) -> Draw | None:
+    if not (is_integer(request.dtype) and request.shape and request.is_called("position|pos id")):
+        return None
+    start, bounds = past_length(request.survey, request.survey.shapes), _table_sizes(request)
+    positions = np.arange(start, start + request.shape[-1])
+    return positions % max(min(bounds), 1) if bounds else positions, f"positions from {start}"
+
+
 def _indices(request: Request) -> Draw | None:
-    bounds = [bound for use in request.uses() if (bound := _table_size(request.survey, use)) is not None]
-    if is_integer(request.dtype) and request.shape and request.is_called("position|pos id"):
-        start = past_length(request.survey, request.survey.shapes)
-        positions = np.arange(start, start + request.shape[-1])
-        return positions % max(min(bounds), 1) if bounds else positions, f"positions from {start}"
+    bounds = _table_sizes(request)
     if not bounds or request.dtype.kind == "b":
         return None
     end = max(min(bounds), 1)

@@ -11,6 +11,9 @@ from refinterp.tensors.generation.survey import Survey, Use, attribute, innermos
 
 BATCH, SEQUENCE, PAST, IMAGE = 1, 16, 4, 32
 
+Place = tuple[str, int]
+"""An input, and one of its axes."""
+
 RECURRENT = ("RNN", "GRU", "LSTM")
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
 """With the slot of the weights."""
@@ -20,10 +23,10 @@ _LONGEST_STRIDE = 4096
 _LONGEST_IMAGE_STRIDE = 128
 
 
-def choose_shapes(survey: Survey, known: Mapping[str, Shape]) -> dict[str, Shape]:
-    """A shape for the tensors of every input. Dimensions with one name get one size."""
+def choose_shapes(survey: Survey, known: Mapping[str, Shape], asked: Mapping[Place, int]) -> dict[str, Shape]:
+    """A shape for the tensors of every input. Dimensions with one name get one size, which `asked` may set."""
     declared = {name: _declared(survey, name) for name in survey.model.inputs}
-    symbols: dict[str, int] = {}
+    symbols = {str(declared[name][axis]): size for (name, axis), size in asked.items()}
     for name in declared.keys() & known.keys():
         symbols |= {dim: n for dim, n in zip(declared[name], known[name], strict=False) if isinstance(dim, str) and dim}
     # Higher ranks go first, because only they show that a name stands for the batch.
@@ -39,7 +42,7 @@ def choose_shapes(survey: Survey, known: Mapping[str, Shape]) -> dict[str, Shape
         for axis, dim in enumerate(declared[name]):
             if isinstance(dim, str):
                 size = needs[name].get(axis) or _by_habit(name, axis, declared, shapes)
-                dim = _bind(dim, size, symbols)
+                dim = asked[name, axis] if (name, axis) in asked else _bind(dim, size, symbols)
             sizes.append(dim)
         shapes[name] = tuple(sizes)
     masks = [name for name in open_inputs if _is_decoder_mask(name) and declared[name][1:]]
@@ -180,6 +183,14 @@ def _spatial_axes(survey: Survey, name: str, declared: DeclaredShape) -> list[in
     axes = [axis for axis, dim in enumerate(declared) if axis and isinstance(dim, str)]
     axes = [axis for axis in axes if not re.search("batch|channel", str(declared[axis]).lower())]
     return axes if axes and _window(survey.model, name) != (1, 1) else []
+
+
+def stride_along(survey: Survey, place: Place) -> int:
+    """The total stride of the windows that slide along an axis, or 1 if it is no image's or signal's."""
+    name, axis = place
+    axes = _spatial_axes(survey, name, _declared(survey, name))
+    longest = _LONGEST_IMAGE_STRIDE if len(axes) > 1 else _LONGEST_STRIDE
+    return min(_window(survey.model, name)[0], longest) if axis in axes else 1
 
 
 def _spatial_size(survey: Survey, name: str, sizes: list[int], axes: list[int]) -> int:

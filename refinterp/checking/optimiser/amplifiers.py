@@ -13,25 +13,26 @@ from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace, tensors_in, widen
 from refinterp.oracle.allowances.rules import Edge
+from refinterp.targets.runner import Runner
 
 _LARGE_ANGLE = 50.0
 _REQUANTISERS = ("QuantizeLinear", "QLinearConv", "QLinearMatMul")
 
 
 def amplifier_cuts(
-    model: Model, nodes: Iterable[Node], judgements: Mapping[Node, Judgement], values: Trace
+    runner: Runner, nodes: Iterable[Node], judgements: Mapping[Node, Judgement], values: Trace
 ) -> set[str]:
     """The tensors to expose. Only those that carry a rounding error need it."""
     cuts, inexact = set[str](), set[str]()
     for node in nodes:
-        rule = judgements[node].rule
-        cuts.update(inexact.intersection(_amplified(model, node, rule.edge, values)))
+        rule, inputs = judgements[node].rule, runner.inputs_of(node)
+        cuts.update(inexact.intersection(_amplified(runner.model, node, rule.edge, values)))
         if rule.objection is not None:  # it has many right results, so it can only be judged by itself
-            cuts.update(node.reads, node.writes)
+            cuts.update(inputs, node.writes)
         inexact -= cuts
         if node.op_type in _REQUANTISERS:
             cuts.update(node.writes)  # exposing the input would undo the very fusions that need judging
-        elif node.op_type not in ("Shape", "Size") and (rule.kind != "exact" or inexact.intersection(node.reads)):
+        elif node.op_type not in ("Shape", "Size") and (rule.kind != "exact" or inexact.intersection(inputs)):
             inexact.update(name for name in node.writes if _holds_floats(name, values))
     return cuts
 

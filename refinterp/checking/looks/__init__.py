@@ -1,0 +1,1 @@
+"""Looks beyond the first input set: the second look, and the search."""

@@ -1,0 +1,152 @@
+"""Tries a further input set quickly, examines it in full if anything looks amiss, and finds what triggers a fault."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refinterp.checking.as_shipped import Shipped, run_as_shipped
+from refinterp.checking.examination import Examination, examine_further
+from refinterp.checking.nodes import Exposed, judge_nodes
+from refinterp.checking.subject import Subject
+from refinterp.diagnosis.problem import Problem
+from refinterp.errors import BadInput
+from refinterp.model.dtypes import is_float
+from refinterp.model.limits import ELEMENTS, ITERATIONS
+from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
+from refinterp.results import FAULTS
+from refinterp.tensors.generation.variations import Change, Variations, simpler_than
+
+_GROWTH = 64
+"""A further set may make a tensor this many times as large as the first set's largest. Values can decide sizes."""
+_MOST_ITERATIONS = 10_000
+_LARGER = 4
+"""The outputs of one honest target lie about equally far from float64 on like inputs. This many times is a lead."""
+_ROUNDING = 1e-6
+_GROSS = 0.25
+"""Outputs that are this far off are always a lead, since a chaotic model would hide anything."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A further input set, with the changes that made it."""
+
+    changes: tuple[Change, ...]
+    seed: int
+    subject: Subject
+    rejection: BadInput | None
+    """Why the model itself can't run on it."""
+
+
+@dataclass(frozen=True)
+class Look:
+    shipped: Shipped
+    exposed: Exposed | None
+    problems: Sequence[Problem]
+    """Those at nodes that had no fault so far."""
+
+    @property
+    def excess(self) -> float:
+        """The largest error over its allowance among the nodes that passed."""
+        judgements = self.exposed.judgements.values() if self.exposed else ()
+        return max((judgement.worst.excess for judgement in judgements if judgement.status == "right"), default=0.0)
+
+
+class Trials:
+    """Makes the further input sets for one subject."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, feeds = subject, subject.feeds
+        self.variations = Variations(subject.model, feeds.values, feeds.generated)
+
+    def make(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
+        first = self.subject
+        given = tensors_in([*first.feeds.values.values(), *first.model.weights.values()])
+        largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // _GROWTH + 1 for x in given)])
+        with ELEMENTS.at_most(_GROWTH * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
+            try:
+                subject = first.fed(self.variations.apply(changes, seed), name)
+            except BadInput as error:
+                return Trial(tuple(changes), seed, first, error)
+            return Trial(tuple(changes), seed, subject, subject.survey.invalid)
+
+    def with_triggers(
+        self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Sequence[Problem]]
+    ) -> list[Problem]:
+        """Each problem as it shows with the fewest of the trial's changes, which then are its trigger."""
+        remaining, found = {(problem.kind, problem.names): problem for problem in problems}, []
+        for changes in simpler_than(trial.changes) if trial.changes else ():
+            if not remaining:
+                break
+            simpler = self.make(changes, trial.seed, trial.subject.name)
+            for problem in () if simpler.rejection else find(simpler):
+                if remaining.pop((problem.kind, problem.names), None):
+                    found.append(_triggered(problem, changes))
+        return found + [_triggered(problem, trial.changes) for problem in remaining.values()]
+
+
+def _triggered(problem: Problem, changes: Sequence[Change]) -> Problem:
+    trigger = "only " + (" and ".join(change.text for change in changes) or "for some values")
+    return replace(problem, trigger=", ".join(filter(None, [trigger, problem.trigger])))
+
+
+def look_at(trial: Trial, first: Examination, blamed: Collection[str], *, each_node: bool = True) -> Look:
+    """Run the trial on a newly loaded model. `blamed` names the nodes whose fault is known."""
+    subject, runner = trial.subject, first.runner
+    shipped = run_as_shipped(runner, subject, 0)
+    exposed = judge_nodes(runner, subject, shipped) if each_node else None
+    known = {node for problem in first.problems for node in problem.nodes}
+    has_news = exposed is not None and any(
+        problem.kind != "unchecked" and node not in known and node.name not in blamed
+        for node, problem in exposed.problems.items()
+    )
+    if not has_news and not _is_lead(subject, shipped, exposed, first):
+        return Look(shipped, exposed, [])
+    exposed = exposed or judge_nodes(runner, subject, shipped)
+    return Look(shipped, exposed, news_in(examine_further(subject, shipped, exposed), blamed))
+
+
+def news_in(found: Examination, blamed: Collection[str]) -> list[Problem]:
+    """That a node can't be judged on some further inputs takes nothing from its judgement on the first."""
+    problems = (problem for problem in found.problems if problem.kind != "unchecked")
+    return [problem for problem in problems if not any(name in blamed for name in problem.names)]
+
+
+def names_at_fault(problems: Sequence[Problem]) -> set[str]:
+    return {name for problem in problems if problem.kind in FAULTS for name in problem.names}
+
+
+def _is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first: Examination) -> bool:
+    """Whether the outputs as shipped lie so much further from float64 than the first set's that they need judging."""
+    outputs = subject.model.outputs
+    if not shipped.traces:
+        return True
+    if exposed is not None and exposed.is_whole and same(outputs, shipped.traces[0], exposed.values):
+        return False
+    gaps, usual = _gaps_to_oracle(subject, shipped.traces[0]), _gaps_to_oracle(first.subject, first.outputs)
+    gross = math.inf if first.has_fault else _GROSS
+    return any(gap > min(_LARGER * before + _ROUNDING, gross) for gap, before in zip(gaps, usual, strict=True))
+
+
+def _gaps_to_oracle(subject: Subject, trace: Trace) -> list[float]:
+    right = {name: narrow(value) for name, value in subject.survey.outputs.items()}
+    computed = [name for name in subject.model.outputs if name in subject.model.producers]
+    return [gap for name in computed for gap in _gaps(trace.get(name), right.get(name))]
+
+
+def _gaps(got: Data, right: Data) -> tuple[float, float]:
+    """The RMS and the largest error, each relative to the values. For other than floats, the share that differs."""
+    if right is None or outline(got) != outline(right):
+        return math.inf, math.inf
+    rms = largest = 0.0
+    for a, b in zip(leaves(got), leaves(right), strict=True):
+        if a.dtype != b.dtype or (is_float(b.dtype) and not np.array_equal(np.isfinite(a), np.isfinite(b))):
+            return math.inf, math.inf
+        if not is_float(b.dtype):
+            rms = largest = max(rms, np.count_nonzero(a != b) / max(b.size, 1))
+            continue
+        a, b = (np.nan_to_num(widen(x), posinf=0, neginf=0) for x in (a, b))
+        rms = max(rms, relative_error(a, b))
+        largest = max(largest, float(np.abs(a - b).max(initial=0) / (np.abs(b).max(initial=0) or 1)))
+    return rms, largest

@@ -1,0 +1,125 @@
+"""The one pipeline: every input set is examined, then comes the second look, and on request a search."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeAlias
+
+from refinterp import progress
+from refinterp.checking.conclusion import Tally, conclude
+from refinterp.checking.examination import Examination, examine, runner_for
+from refinterp.checking.layers import cautions_in_layers
+from refinterp.checking.looks import second
+from refinterp.checking.looks.search import search
+from refinterp.checking.recordings import pair
+from refinterp.checking.settings import Settings
+from refinterp.checking.subject import Subject
+from refinterp.checking.summary import summarise
+from refinterp.model.graph import Model, subgraphs
+from refinterp.results import Finding, Result
+from refinterp.targets import open_target, validate_target
+from refinterp.targets.interface import Target, TargetUnavailable
+from refinterp.targets.recorded import Recording
+from refinterp.tensors.feeds import naming
+from refinterp.text import count
+
+Further: TypeAlias = Callable[[Examination], Iterable[Finding]]
+"""A caller's own test of an input set that has been examined."""
+
+
+class Pipeline:
+    """For one model with its input sets. What the oracle has worked out serves every target."""
+
+    def __init__(self, model: Model, subjects: Sequence[Subject], settings: Settings) -> None:
+        self._model, self._subjects, self._settings = model, subjects, settings
+
+    def check(self, heading: Result, spec: str, further: Further | None = None) -> Result:
+        """Open the target that `spec` names, and fill in `heading` with its result."""
+        settings = self._settings
+        keywords = {"python": settings.python, "timeout": settings.timeout, "allow_code": settings.allow_code}
+        try:
+            with open_target(spec, self._model, options=settings.options, **keywords) as target:  # type: ignore[arg-type]
+                return self.judge(heading, target, further)
+        except TargetUnavailable as error:
+            choice = validate_target(spec)
+            return replace(heading, target=choice.name, version=choice.version or "", error=str(error))
+
+    def judge(self, heading: Result, target: Target, further: Further | None = None) -> Result:
+        tally = Tally()
+        (subject, showing), *others = self._runs(target, tally)
+        is_several = bool(others)
+        first = self._examine(subject, showing, tally, further, is_several=is_several, is_first=True)
+        for subject, showing in others:
+            self._examine(subject, showing, tally, further, is_several=is_several, is_first=False)
+        if is_several:
+            tally.tried.append(count(1 + len(others), "input set"))
+        if target.can.runs:
+            self._look_again(first, tally)
+        if target.can.runs and self._settings.search:
+            searched = search(first, self._settings.search, self._settings.seed, tally.blamed)
+            for name, problem in searched.found:
+                tally.add(name, [problem])
+            tally.tried.append(searched.text)
+            tally.notes += searched.notes
+        tally.skipped += self._skipped(target, first)
+        return conclude(heading, tally, target, self._settings)
+
+    @cached_property
+    def _second_look(self) -> second.Plan:
+        return second.plan_second_look(self._subjects[0], self._settings)
+
+    def _runs(self, target: Target, tally: Tally) -> Sequence[tuple[Subject, Target]]:
+        """Each input set, with the target that shows its tensors."""
+        if not isinstance(target, Recording):
+            return [(subject, target) for subject in self._subjects]
+        pairing = pair(target, self._model, self._subjects, self._settings)
+        tally.notes += pairing.notes
+        if absent := ", ".join(pairing.unrecorded):
+            message = f"nothing was recorded for {absent}; give a folder with a recording named after each"
+            tally.add("", findings=[Finding("unchecked", (), message)])
+        return pairing.pairs
+
+    def _examine(
+        self,
+        subject: Subject,
+        target: Target,
+        tally: Tally,
+        further: Further | None,
+        *,
+        is_several: bool,
+        is_first: bool,
+    ) -> Examination:
+        repeat = self._settings.repeat
+        with progress.within(subject.name) if is_several else nullcontext(), naming(subject.name, is_needed=is_several):
+            runner = runner_for(subject, target)
+            found = examine(
+                subject, runner, repeat, self._second_look.feeds(repeat) if is_first and target.can.runs else ()
+            )
+            tally.summaries.append(summarise(found, accumulate=self._settings.accumulate))
+            tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
+        return found
+
+    def _look_again(self, first: Examination, tally: Tally) -> None:
+        if not first.shipped.traces:
+            return
+        plan = self._second_look
+        with progress.within(second.NAME):
+            found = second.look_again(plan, first, tally.blamed)
+        tally.add(second.NAME, found.problems)
+        tally.cautions += cautions_in_layers(first.subject.model, first.runner.target.layers, found.cautions)
+        tally.notes += found.notes
+        tally.tried += [plan.text] if plan.sets else []
+
+    def _skipped(self, target: Target, first: Examination) -> Iterator[str]:
+        looks = "the second look and the search" if self._settings.search else "the second look"
+        has_bodies = any(any(subgraphs(node.proto)) for node in self._model.nodes)
+        if not target.can.runs:
+            bodies = "bodies, " if has_bodies else ""
+            yield f"repeats, fusions, {bodies}{looks}, since a recording can't be run again"
+        elif not first.shipped.traces:
+            yield f"{looks} on the whole model, since the target does not run it"
+        elif not self._second_look.sets:
+            yield "the second look, since no other valid inputs could be derived"
+        if not target.can.switches_optimiser:
+            yield "turning the optimiser off, since the module's prepare has no parameter `optimize`"
