@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from refinterp.judge.elements import excess_of, is_vacuous, meaningful, underflow
+from refinterp.judge.elements import excess_of, is_vacuous, meaningful, over_allowance, underflow
 from refinterp.judge.judgement import Comparison
 from refinterp.judge.locate import mismatch_of, mismatch_of_whole
 from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
@@ -108,7 +108,7 @@ def _within_plain_limit(
         gap, size = max(gap, gaps.max()), max(size, values.max(), -values.min())
         squares, energy = squares + np.square(gaps).sum(), energy + np.square(values).sum()
         is_typical = is_typical and bool((gaps <= _SURELY_TYPICAL * (margin * noise + drift) + underflow(dtype)).all())
-        worst = np.max(gaps / np.where(limits > 0, limits + underflow(dtype), 5e-324))
+        worst = np.max(over_allowance(gaps, limits, dtype))
         if not (worst <= 1 and limits.max() < math.inf):
             return None
         excess = max(excess, worst)

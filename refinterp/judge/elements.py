@@ -7,6 +7,16 @@ from refinterp.model.values import Data, Tensor, distance, leaves, widen
 from refinterp.oracle.allowances.expected import Expectation
 
 
+def with_underflow(limits: Tensor, dtype: np.dtype) -> Tensor:
+    """The allowance in force. One of zero stays zero, since an exact result can't have underflowed on the way."""
+    return np.where(limits > 0, limits + underflow(dtype), 0.0) if is_float(dtype) else limits
+
+
+def over_allowance(gaps: Tensor, limits: Tensor, dtype: np.dtype) -> Tensor:
+    """The pass rule: an element passes if this is at most 1."""
+    return np.divide(gaps, with_underflow(limits, dtype), out=np.zeros(np.shape(gaps)), where=gaps != 0)
+
+
 def excess_of(got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, dtype: np.dtype) -> Tensor:
     """Each element's error over its allowance, with everything else that passes set to zero."""
     gaps = distance(got, value)
@@ -26,8 +36,7 @@ def excess_of(got: Tensor, value: Tensor, limit: Tensor | float, expected: Expec
         passes |= np.isinf(got) & (np.sign(got) * value + limits >= format_.largest)
         if dtype.itemsize > 1:
             passes |= (got == 0) & (np.abs(value) - limits < format_.smallest_normal)
-        limits = np.where(limits > 0, limits + underflow(dtype), 0)
-    excess = np.where(passes, 0.0, gaps / limits)
+    excess = np.where(passes, 0.0, over_allowance(gaps, limits, dtype))
     if expected.signed_zeros is None:
         return excess
     is_lost = expected.signed_zeros & (value == 0) & ((got != 0) | (np.signbit(got) != np.signbit(value)))
@@ -44,7 +53,7 @@ def total_allowance(expected: Expectation) -> Data:
                 limits = np.maximum(limits, distance(expected.neighbour, value))
             if is_float(dtype):
                 rounding = np.nan_to_num(distance(round_to(value, dtype), value), posinf=0)
-                limits = np.where(limits > 0, limits + rounding + underflow(dtype), 0.0)
+                limits = with_underflow(np.where(limits > 0, limits + rounding, 0.0), dtype)
             found.append(np.asarray(limits, np.float64))
     return found[0] if isinstance(expected.value.data, np.ndarray) else found
 

@@ -24,7 +24,7 @@ from refinterp.oracle.allowances.techniques import Technique
 from refinterp.oracle.call import Call, blaming
 from refinterp.oracle.context import Evaluation, Reading
 from refinterp.oracle.kernels.interface import Kernels
-from refinterp.oracle.plan import Linker, rounded
+from refinterp.oracle.plan import Linker, rounded, walk
 from refinterp.oracle.registry import OPERATORS
 
 WIDE_SIZES = Reading(
@@ -78,11 +78,11 @@ class Oracle:
         return any(entry.allowance.products is not None for entry in versions)
 
     @cached_property
-    def _shape_arithmetic(self) -> set[Node]:
+    def shape_arithmetic(self) -> set[Node]:
         return shape_arithmetic(self.model.nodes, self.model.weights)
 
     @cached_property
-    def _liberties(self) -> Liberties:
+    def liberties(self) -> Liberties:
         return Liberties(self.model)
 
     def expect(
@@ -102,80 +102,109 @@ class Oracle:
         """
         evaluation = evaluation or Evaluation()
         evaluation.lowerings = self.lowerings
-        with kernels.using(self.device):
-            sampler = Sampler(evaluation) if sample else None
-        computed: dict[str, Sampled | RefinterpError] = {}
-        techniques: dict[Node, frozenset[Technique]] = {}
-        for node, finished in last_uses(nodes).items():
-            is_wanted = any(name in wanted for name in node.writes)
-            try:
-                scope = {name: self._read(name, known, computed) for name in node.reads}
-                given = [name for name in scope if not self._is_computed(name, known)]
-                with kernels.using(self.device):
-                    for lowering in self.lowerings if evaluation.confined else ():
-                        scope |= {name: _confined(scope[name], lowering.dtype) for name in given if lowering.stores}
-                    blurs = self._blurs(node, scope, given, evaluation) if allowances else {}
-                    if sampler:
-                        scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
-                    call = self._bind(node, known, is_seen=is_wanted)
-                    results, outcome = self._evaluate(call, scope, evaluation, sampler, allowances and is_wanted)
-                computed.update(results)
-                if allowances and (outcome.rule.random or outcome.rule.objection is not None):
-                    computed.update(dict.fromkeys(node.writes, Unstable(f"{node.name!r} has many right results")))
-                if evaluation.offers:
-                    techniques[node] = frozenset(evaluation.offers)
-                    evaluation.offers.clear()
-                from_known = len(given) == len(scope)
-                complete = sample or (from_known and outcome.rule.bound is not None and not blurs)
-                outcome = replace(outcome, from_known=from_known, complete=complete, techniques=techniques)
-            except RefinterpError as error:
-                computed.update(dict.fromkeys(node.writes, error))
-                outcome = Outcome(node, {}, error=error)
-            if is_wanted:
-                yield outcome
-            for name in (*finished, *(name for name in node.writes if name in known)):
-                computed.pop(name, None)
+        yield from _Pass(self, known, wanted, evaluation, sample=sample, allowances=allowances).outcomes(nodes)
 
-    def _bind(self, node: Node, known: Container[str], *, is_seen: bool) -> Call:
-        call = self.linker.bind(node)
-        if not is_seen and self._liberties.adds_mask(node, known):
+
+class _Pass:
+    """One pass of `Oracle.expect` over some nodes."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        known: Mapping[str, Data],
+        wanted: Container[str],
+        evaluation: Evaluation,
+        *,
+        sample: bool,
+        allowances: bool,
+    ) -> None:
+        self._oracle, self._model, self._known, self._wanted = oracle, oracle.model, known, wanted
+        self._evaluation, self._allowances = evaluation, allowances
+        with kernels.using(oracle.device):
+            self._sampler = Sampler(evaluation) if sample else None
+        self._computed: dict[str, Sampled | RefinterpError] = {}
+        self._techniques: dict[Node, frozenset[Technique]] = {}
+        self._outcomes: dict[Node, Outcome] = {}
+
+    def outcomes(self, nodes: Sequence[Node]) -> Iterator[Outcome]:
+        used_up = {
+            node: [*names, *(name for name in node.writes if name in self._known)]
+            for node, names in last_uses(nodes).items()
+        }
+        for node in walk(used_up, self._computed, self._results_or_error):
+            outcome = self._outcomes.pop(node)
+            if self._is_wanted(node):
+                yield outcome
+
+    def _is_wanted(self, node: Node) -> bool:
+        return any(name in self._wanted for name in node.writes)
+
+    def _results_or_error(self, node: Node) -> Sequence[Sampled | RefinterpError]:
+        try:
+            with kernels.using(self._oracle.device):
+                results, outcome = self._from_inputs(node)
+        except RefinterpError as error:
+            self._outcomes[node] = Outcome(node, {}, error=error)
+            return [error] * len(node.outputs)
+        self._outcomes[node] = outcome
+        if self._allowances and (outcome.rule.random or outcome.rule.objection is not None):
+            return [Unstable(f"{node.name!r} has many right results")] * len(node.outputs)
+        return results
+
+    def _from_inputs(self, node: Node) -> tuple[list[Sampled], Outcome]:
+        evaluation, sampler = self._evaluation, self._sampler
+        scope = {name: self._read(name) for name in node.reads}
+        given = [name for name in scope if not self._is_computed(name)]
+        for lowering in evaluation.lowerings if evaluation.confined else ():
+            scope |= {name: _confined(scope[name], lowering.dtype) for name in given if lowering.stores}
+        blurs = self._blurs(node, scope, given) if self._allowances else {}
+        if sampler:
+            scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
+        results, outcome = self._evaluate(self._bind(node), scope, self._allowances and self._is_wanted(node))
+        if evaluation.offers:
+            self._techniques[node] = frozenset(evaluation.offers)
+            evaluation.offers.clear()
+        from_known = len(given) == len(scope)
+        complete = sampler is not None or (from_known and outcome.rule.bound is not None and not blurs)
+        return results, replace(outcome, from_known=from_known, complete=complete, techniques=self._techniques)
+
+    def _bind(self, node: Node) -> Call:
+        call = self._oracle.linker.bind(node)
+        if not self._is_wanted(node) and self._oracle.liberties.adds_mask(node, self._known):
             return Call(node, MASKING_ADD, call.version, {})
         return call
 
-    def _blurs(
-        self, node: Node, scope: Mapping[str, Sampled], given: Sequence[str], evaluation: Evaluation
-    ) -> dict[str, Bound]:
+    def _blurs(self, node: Node, scope: Mapping[str, Sampled], given: Sequence[str]) -> dict[str, Bound]:
         """The errors with which the node may have read its inputs. `given` are those that no earlier node computed."""
-        found = {name: unrounded(scope[name].value) for name in given if name in evaluation.blurred}
-        for lowering in () if node in self._shape_arithmetic else self.lowerings:
+        found = {name: unrounded(scope[name].value) for name in given if name in self._evaluation.blurred}
+        for lowering in () if node in self._oracle.shape_arithmetic else self._evaluation.lowerings:
             if lowering.stores:
-                found |= {name: stored(scope[name].value, lowering, name in self.model.weights) for name in given}
-            elif lowering.quantises_input_of(node, self.model):
+                found |= {name: stored(scope[name].value, lowering, name in self._model.weights) for name in given}
+            elif lowering.quantises_input_of(node, self._model):
                 found[node.inputs[0]] = quantised(scope[node.inputs[0]].value)
         return {name: bound for name, bound in found.items() if bound is not None}
 
-    def _is_computed(self, name: str, known: Container[str]) -> bool:
-        return name not in known and name not in self.model.weights
+    def _is_computed(self, name: str) -> bool:
+        return name not in self._known and name not in self._model.weights
 
-    def _read(self, name: str, known: Mapping[str, Data], computed: Mapping[str, Sampled | RefinterpError]) -> Sampled:
-        if self._is_computed(name, known):
-            value = computed.get(name, RefinterpError(f"the tensor {name!r} has no value"))
+    def _read(self, name: str) -> Sampled:
+        if self._is_computed(name):
+            value = self._computed.get(name, RefinterpError(f"the tensor {name!r} has no value"))
             if isinstance(value, RefinterpError):
                 raise value
             return value
-        data = known[name] if name in known else self.model.weights[name]
-        if isinstance(data, np.ndarray) or name not in self.model.types:
+        data = self._known[name] if name in self._known else self._model.weights[name]
+        if isinstance(data, np.ndarray) or name not in self._model.types:
             return Sampled(typed(data))
-        return Sampled(typed(data, element_type(self.model.types[name]) or FLOAT64))
+        return Sampled(typed(data, element_type(self._model.types[name]) or FLOAT64))
 
-    def _evaluate(
-        self, call: Call, scope: Mapping[str, Sampled], evaluation: Evaluation, sampler: Sampler | None, bounded: bool
-    ) -> tuple[dict[str, Sampled], Outcome]:
+    def _evaluate(self, call: Call, scope: Mapping[str, Sampled], bounded: bool) -> tuple[list[Sampled], Outcome]:
+        evaluation, sampler = self._evaluation, self._sampler
         node, values = call.node, {name: sampled.value for name, sampled in scope.items()}
         inputs = [values.get(name) for name in node.inputs]
         draws = evaluation.draws
         results = call.run(inputs, values, evaluation)
-        follows_type = node in self._shape_arithmetic
+        follows_type = node in self._oracle.shape_arithmetic
         if evaluation.precision == "declared":
             results = rounded(results)
         elif follows_type:
@@ -202,20 +231,20 @@ class Oracle:
                 else from_samples(x, bound, rule, evaluation)
                 for name, x, bound in named
             }
-        return {name: x for name, x, _ in named}, Outcome(node, expected, rule, step)
+        return carried, Outcome(node, expected, rule, step)
 
     def _advance(
         self, sampler: Sampler, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, bounds: list[Bound]
     ) -> list[Sampled]:
         node, values = call.node, {name: x.value for name, x in scope.items()}
         first = Typed(step.outputs[0], step.output_types[0])
-        if self._liberties.may_be_skipped(node, values, first):
+        if self._oracle.liberties.may_be_skipped(node, values, first):
             rule = exact  # its rounding is then no edge
         try:
             carried = sampler.advance(call, scope, step, rule, bounds)
         except LimitExceeded as error:
             raise Unstable(f"rounding can keep {node.name!r} from ending") from error
-        if call.operator is not MASKING_ADD and (further := self._liberties.bound(node, values, first)):
+        if call.operator is not MASKING_ADD and (further := self._oracle.liberties.bound(node, values, first)):
             carried[0] = sampler.with_error(carried[0], further)
         return carried
 

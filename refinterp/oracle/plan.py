@@ -1,7 +1,8 @@
 """A graph prepared once for many runs: its nodes bound, and each tensor's last use known."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TypeVar
 
 import onnx
 
@@ -19,6 +20,21 @@ from refinterp.oracle.registry import Operator, resolve
 from refinterp.oracle.sizes import KnownSizes
 
 _MAX_NESTING = 48
+
+Value = TypeVar("Value")
+
+
+def walk(
+    last_uses: Mapping[Node, Iterable[str]], scope: dict[str, Value], evaluate: Callable[[Node], Sequence[Value]]
+) -> Iterator[Node]:
+    """The one evaluation loop. It yields each node once its results are in `scope`, and drops what is used up."""
+    for node, used_up in last_uses.items():
+        for name, value in zip(node.outputs, evaluate(node), strict=False):
+            if name:
+                scope[name] = value
+        yield node
+        for name in used_up:
+            scope.pop(name, None)
 
 
 class Linker:
@@ -73,36 +89,31 @@ class Plan:
         self.nodes, self.outputs = nodes, outputs
         self.linker = linker
         self._constants: Scope = {}
-        self._calls = []
+        self._calls: dict[Node, Call] = {}
         for call in map(linker.bind, nodes):
             if (call.node.domain, call.node.op_type) == ("", "Constant") and call.node.writes:  # exports have thousands
                 [(data, dtype)] = call.run((), {}, Evaluation())
                 self._constants[call.node.outputs[0]] = Typed(read_only(data), dtype)
             else:
-                self._calls.append(call)
-        self._last_uses = last_uses([call.node for call in self._calls], keep=outputs)
+                self._calls[call.node] = call
+        self._last_uses = last_uses(list(self._calls), keep=outputs)
         self._sizes = shape_arithmetic(nodes, constants) | {n for n in nodes if (n.domain, n.op_type) == ("", "Shape")}
         self._known = KnownSizes()
 
     def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """Consumes `scope`: each tensor leaves it after its last use."""
         scope.update(self._constants)
-        for call in self._calls:
-            node = call.node
-            inputs = [scope[name] if name else None for name in node.inputs]
-            if node in self._sizes:
-                results = self._known.recall(node, inputs)
-                results = results or self._known.remember(call, inputs, rounded(call.run(inputs, scope, evaluation)))
-            else:
-                results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
-                if evaluation.precision == "declared":
-                    results = rounded(results)
-            for name, value in zip(node.outputs, results, strict=False):
-                if name:
-                    scope[name] = value
-            for name in self._last_uses[node]:
-                del scope[name]
+        for _ in walk(self._last_uses, scope, partial(self._evaluate, scope, evaluation)):
+            pass
         return [scope[name] for name in self.outputs]
+
+    def _evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
+        call, inputs = self._calls[node], [scope[name] if name else None for name in node.inputs]
+        if node in self._sizes:
+            results = self._known.recall(node, inputs)
+            return results or self._known.remember(call, inputs, rounded(call.run(inputs, scope, evaluation)))
+        results = (evaluation.perform or Call.run)(call, inputs, scope, evaluation)
+        return rounded(results) if evaluation.precision == "declared" else results
 
 
 def rounded(results: Sequence[Typed]) -> list[Typed]:
