@@ -22,6 +22,8 @@ class Draft:
         self.source, self.as_shipped = source, as_shipped
         self.proto, self.weights = source.copy_proto(), dict(source.weights)
         self.graph = self.proto.graph
+        self.changes: list[str] = []
+        """What has been rewritten, in words for the report."""
         self._folded: set[Node] = set()
 
     def shape(self, name: str) -> tuple[int | None, ...] | None:
@@ -57,8 +59,8 @@ class Draft:
         self._taken.add(name)
         return name
 
-    def fold(self) -> list[str]:
-        """Drop the nodes that `constant` evaluated, if no other node reads them now. Gives their operators."""
+    def fold(self) -> bool:
+        """Drop the nodes that `constant` evaluated, if no other node reads them now. Tells whether any were."""
         read: set[str] = set()
         dropped = []
         for index, node in reversed(list(enumerate(self.source.nodes))):
@@ -71,7 +73,10 @@ class Draft:
                 del self.graph.node[index]
             else:
                 read.update(Node(self.graph.node[index]).reads)
-        return sorted(set(dropped))
+        if dropped:
+            operators = ", ".join(sorted(set(dropped)))
+            self.changes.append(f"constant {operators} nodes computed by refinterp, not by the target")
+        return bool(dropped)
 
     def finish(self) -> Model:
         """Weights that nothing uses any more are left out."""

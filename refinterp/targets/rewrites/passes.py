@@ -1,4 +1,4 @@
-"""The rewrites that a `framework.toml` can ask for by name. Each edits a draft, and gives its note if it did."""
+"""The rewrites that a `framework.toml` can ask for by name. Each edits a draft, and records there what it changed."""
 
 import re
 from collections.abc import Callable
@@ -11,42 +11,42 @@ from onnx import helper
 from refinterp.model.graph import tensor_type
 from refinterp.targets.rewrites.draft import Draft, graphs_in, tensor_names
 
-PASSES: dict[str, Callable[[Draft], str | None]] = {}
+PASSES: dict[str, Callable[[Draft], None]] = {}
 
 _OPERANDS = {"Conv": (1,), "ConvTranspose": (1,), "Reshape": (1,), "Pad": (1, 2), "Clip": (1, 2), "TopK": (1,)}
 """The inputs that MXNet's importers look up among the initializers."""
 _SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
-def _rewrite(function: Callable[[Draft], str | None]) -> Callable[[Draft], str | None]:
+def _rewrite(function: Callable[[Draft], None]) -> Callable[[Draft], None]:
     PASSES[function.__name__] = function
     return function
 
 
 @_rewrite
-def inline_functions(draft: Draft) -> str | None:
+def inline_functions(draft: Draft) -> None:
     if not draft.proto.functions:
-        return None
+        return
     draft.proto.CopyFrom(onnx.inliner.inline_local_functions(draft.proto))
     draft.graph = draft.proto.graph
-    return "model-local functions inlined"
+    draft.changes.append("model-local functions inlined")
 
 
 @_rewrite
-def constants_to_initializers(draft: Draft) -> str | None:
+def constants_to_initializers(draft: Draft) -> None:
     constants = [node for node in draft.source.nodes if (node.domain, node.op_type) == ("", "Constant")]
     for node in reversed(constants):
         if (value := draft.constant(node.outputs[0])) is not None:
             draft.weights[node.outputs[0]] = value
             del draft.graph.node[draft.source.position[node]]
     if not constants and not draft.graph.sparse_initializer:
-        return None
+        return
     draft.graph.ClearField("sparse_initializer")
-    return "constants made dense initializers"
+    draft.changes.append("constants made dense initializers")
 
 
 @_rewrite
-def fold_operands(draft: Draft) -> str | None:
+def fold_operands(draft: Draft) -> None:
     """Only where the importer insists on an initializer: a folded node is not run by the framework."""
     changed = False
     for node in draft.graph.node:
@@ -54,22 +54,19 @@ def fold_operands(draft: Draft) -> str | None:
             name = node.input[index] if index < len(node.input) else ""
             if name not in draft.weights and (value := draft.constant(name)) is not None:
                 node.input[index], changed = draft.add_weight(name, value), True
-    return folding_note(draft.fold()) or ("constant operands made initializers" if changed else None)
-
-
-def folding_note(operators: list[str]) -> str | None:
-    return f"constant {', '.join(operators)} nodes computed by refinterp, not by the target" if operators else None
+    if not draft.fold() and changed:
+        draft.changes.append("constant operands made initializers")
 
 
 @_rewrite
-def explicit_split(draft: Draft) -> str | None:
+def explicit_split(draft: Draft) -> None:
     """Without `split`, MXNet cuts into as many parts as the graph has outputs, so exposing tensors would break it.
 
     A model as shipped is left alone, and shows that bug, unless it has exposed tensors: inner ones with no shape.
     """
     inner = [info for info in draft.graph.output if info.name in draft.source.consumers]
     if draft.as_shipped and all(info.type.tensor_type.HasField("shape") for info in inner):
-        return None
+        return
     changed = False
     for node in draft.graph.node:
         attributes = {attribute.name: attribute.i for attribute in node.attribute}
@@ -79,7 +76,8 @@ def explicit_split(draft: Draft) -> str | None:
         if shape and (size := shape[attributes.get("axis", 0)]) and size % len(node.output) == 0:
             _give_sizes(draft, node, [size // len(node.output)] * len(node.output))
             changed = True
-    return "Split's sizes stated while tensors are exposed" if changed else None
+    if changed:
+        draft.changes.append("Split's sizes stated while tensors are exposed")
 
 
 def _give_sizes(draft: Draft, node: onnx.NodeProto, sizes: list[int]) -> None:
@@ -93,11 +91,12 @@ def _give_sizes(draft: Draft, node: onnx.NodeProto, sizes: list[int]) -> None:
 
 
 @_rewrite
-def initializers_as_inputs(draft: Draft) -> str | None:
+def initializers_as_inputs(draft: Draft) -> None:
     listed = {info.name for info in draft.graph.input}
     missing = {name: array for name, array in draft.weights.items() if name not in listed}
     draft.graph.input.extend(helper.make_value_info(name, tensor_type(a.dtype, a.shape)) for name, a in missing.items())
-    return "initializers listed as inputs" if missing else None
+    if missing:
+        draft.changes.append("initializers listed as inputs")
 
 
 @_rewrite
@@ -111,7 +110,7 @@ def typed_outputs(draft: Draft) -> None:
 
 
 @_rewrite
-def safe_names(draft: Draft) -> str | None:
+def safe_names(draft: Draft) -> None:
     """TensorFlow rejects, or silently changes, names with other characters."""
     unsafe = [name for name in dict.fromkeys([*draft.weights, *tensor_names(draft.graph)]) if not _is_safe(name)]
     new = {name: draft.fresh_name(_made_safe(name)) for name in unsafe}
@@ -124,7 +123,8 @@ def safe_names(draft: Draft) -> str | None:
             if node.name and not _is_safe(node.name):
                 node.name, changed = draft.fresh_name(_made_safe(node.name)), True
     draft.weights = {new.get(name, name): array for name, array in draft.weights.items()}
-    return "names made safe" if changed else None
+    if changed:
+        draft.changes.append("names made safe")
 
 
 def _is_safe(name: str) -> bool:

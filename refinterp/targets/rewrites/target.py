@@ -13,7 +13,7 @@ from refinterp.targets.interface import Refused, Session, TargetFailure
 from refinterp.targets.onnx_target import OnnxSession, OnnxTarget
 from refinterp.targets.rewrites.draft import Draft
 from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
-from refinterp.targets.rewrites.passes import PASSES, folding_note
+from refinterp.targets.rewrites.passes import PASSES
 from refinterp.targets.rewrites.verify import verify
 from refinterp.tensors.feeds import resolve_feeds
 
@@ -28,7 +28,8 @@ class Rewritten:
         model, notes = self.model, list(self.notes)
         for name in passes:
             draft = Draft(model, as_shipped=as_shipped)
-            notes.extend(filter(None, [PASSES[name](draft)]))
+            PASSES[name](draft)
+            notes += draft.changes
             model = draft.finish()
         return Rewritten(model, tuple(notes))
 
@@ -68,7 +69,8 @@ class RewritingTarget(OnnxTarget):
                     continue
             except CannotLower:
                 return
-            notes = (*least.notes, f"opset lowered to {opset}", *filter(None, [folding_note(draft.fold())]))
+            draft.fold()
+            notes = (*least.notes, f"opset lowered to {opset}", *draft.changes)
             yield Rewritten(draft.finish(), notes).through(self.framework.rewrites)
 
 
