@@ -11,6 +11,8 @@ CautionKind: TypeAlias = Literal["imprecise", "overflow", "sensitive", "waived",
 Scalar: TypeAlias = float | int | bool | str
 
 FAULTS: tuple[Kind, ...] = ("wrong", "optimizer", "nondeterministic", "crashed")
+RECORDING = "recorded"
+"""In the name of a target that is a recording, what stands before the colon."""
 
 
 @dataclass(frozen=True)

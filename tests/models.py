@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import helper, numpy_helper
 
 import refinterp
@@ -48,3 +49,15 @@ def evaluate(op_type, *inputs, **options):
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def parse(text, opset=18, **weights):
+    """A model from a graph in ONNX's text form. Each node is named after its first output."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items())
+    graphs = [model.graph]
+    for graph in graphs:
+        for each in graph.node:
+            each.name = each.output[0]
+            graphs += [attribute.g for attribute in each.attribute if attribute.HasField("g")]
+    return model

@@ -37,9 +37,15 @@ class Pipeline:
     def check(self, heading: Result, spec: str, further: Further | None = None) -> Result:
         """Open the target that `spec` names, and fill in `heading` with its result."""
         settings = self._settings
-        keywords = {"python": settings.python, "timeout": settings.timeout, "allow_code": settings.allow_code}
         try:
-            with open_target(spec, self._model, options=settings.options, **keywords) as target:  # type: ignore[arg-type]
+            with open_target(
+                spec,
+                self._model,
+                options=settings.options,
+                python=settings.python,
+                timeout=settings.timeout,
+                allow_code=settings.allow_code,
+            ) as target:
                 return self.judge(heading, target, further)
         except TargetUnavailable as error:
             choice = validate_target(spec)
@@ -93,9 +99,8 @@ class Pipeline:
         repeat = self._settings.repeat
         with progress.within(subject.name) if is_several else nullcontext(), naming(subject.name, is_needed=is_several):
             runner = runner_for(subject, target)
-            found = examine(
-                subject, runner, repeat, self._second_look.feeds(repeat) if is_first and target.can.runs else ()
-            )
+            then = self._second_look.feeds(repeat) if is_first and target.can.runs else ()
+            found = examine(subject, runner, repeat, then)
             tally.summaries.append(summarise(found, accumulate=self._settings.accumulate))
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from refinterp.results import Caution, Finding, Kind, Mismatch, Report, Result, Worst
+from refinterp.results import RECORDING, Caution, Finding, Kind, Mismatch, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
-from refinterp.targets.catalog import RECORDED
 from refinterp.text import NAME_LIMIT, count, percent, printable
 
 _STATES: dict[Kind, str] = {
@@ -210,7 +209,7 @@ def targets_of(report: Report) -> list[str]:
     """A result with an error may not know its target's version. All recordings count as one target."""
     started = {result.target for result in report.results if not result.error}
     labels = (target_label(result) for result in report.results if not result.error or result.target not in started)
-    return list(dict.fromkeys("recordings" if label.partition(":")[0] == RECORDED.name else label for label in labels))
+    return list(dict.fromkeys("recordings" if label.partition(":")[0] == RECORDING else label for label in labels))
 
 
 def status(result: Result) -> str:

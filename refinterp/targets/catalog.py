@@ -13,6 +13,7 @@ from typing import Any
 
 from refinterp.errors import BadInput
 from refinterp.model.lowering import Format, Lowering
+from refinterp.results import RECORDING
 
 CONVERTERS = Path(str(resources.files("refinterp.converters")))
 VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
@@ -92,7 +93,7 @@ class Framework:
         return f"{self.folder}.{self.module}:{name}"
 
 
-RECORDED = Framework("recorded", "", "", argument="file", options=["*"])
+RECORDED = Framework(RECORDING, "", "", argument="file", options=["*"])
 """Stands for tensors in a file. The options are meant for the other targets of a check."""
 
 

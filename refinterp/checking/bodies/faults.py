@@ -1,6 +1,5 @@
 """Judges each body as a model of its own, and a loop's body also where it stands."""
 
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -64,21 +63,24 @@ def judge_bodies(subject: Subject, exposed: Exposed, problems: Iterable[Problem]
     for node in model.nodes:
         problem = outer.get(node)
         if any(subgraphs(node.proto)) or (problem and (node.domain, node.op_type) in functions):
-            known = ChainMap(dict(problem.trace if problem else {}), exposed.values, subject.values)  # type: ignore[arg-type]
-            names = runner.inputs_of(node) + list(node.reads)
-            values = {name: known[name] for name in names if name not in model.weights and name in known}
+            names = [name for name in (*runner.inputs_of(node), *node.reads) if name not in model.weights]
+            values = _first_of(names, [problem.trace if problem else {}, exposed.values, subject.values])
             found += _within(runner, node, values, problem, examine)
     return found
+
+
+def _first_of(names: Iterable[str], traces: Sequence[Trace]) -> Trace:
+    """Each tensor from the first trace that has it. The oracle's come last, since they are worked out on demand."""
+    holders = {name: next((trace for trace in traces if name in trace), None) for name in names}
+    return {name: trace[name] for name, trace in holders.items() if trace is not None}
 
 
 def _within(runner: Runner, node: Node, values: Trace, outer: Problem | None, examine: Examine) -> Inside:
     taken = entries(runner.oracle, node, values)
     if taken is None:
         return Inside()  # the node is unchecked, which says more than a caution would
-    can_run, found = (
-        runner.target.can.runs_any_graph,
-        Inside(reached=frozenset(f"{node.name}/{e.label}" for e in taken)),
-    )
+    can_run = runner.target.can.runs_any_graph
+    found = Inside(reached=frozenset(f"{node.name}/{entry.label}" for entry in taken))
     if can_run and taken:
         found += _taken(runner, node, values, taken, outer, examine)
     for label in {label: None for label, _ in subgraphs(node.proto)}.keys() - {entry.label for entry in taken}:

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from refinterp import progress
 from refinterp.checking.examination import Examination, examine
-from refinterp.checking.looks.trials import Trial, Trials, look_at, names_at_fault
+from refinterp.checking.looks.trials import Look, Trial, Trials, look_at, names_at_fault
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.caveats import overflows_by_definition
 from refinterp.diagnosis.problem import Problem
@@ -75,22 +76,22 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
         if trial.rejection:
             rejected += 1
             continue
-        known = {*blamed, *names_at_fault([problem for _, problem in found])}
-
-        def faults(problems: Sequence[Problem]) -> list[Problem]:
-            return [problem for problem in problems if problem.kind in FAULTS and not overflows_by_definition(problem)]
-
-        def find(simpler: Trial, known: Collection[str] = known) -> list[Problem]:
-            return faults(look_at(simpler, first, known).problems)
-
+        find = partial(_look_in_range, first, {*blamed, *names_at_fault([problem for _, problem in found])})
         with progress.within(f"searching, set {number + 1} of {sets}"):
-            look = look_at(trial, first, known)
-            found += [(trial.subject.name, p) for p in trials.with_triggers(trial, faults(look.problems), find)]
+            look = find(trial)
+            faults = [problem for problem in look.problems if problem.kind in FAULTS]
+            found += [(trial.subject.name, problem) for problem in trials.with_triggers(trial, faults, find)]
         for refusal in (problem for problem in look.problems if problem.kind == "unsupported"):
             refusals.setdefault(refusal.names, replace(refusal, trigger=" and ".join(c.text for c in changes)))
         if look.excess > highest and not look.problems:
             best, highest = changes, look.excess
     return _Climb(found, sets if singles else 0, rejected, list(refusals.values()))
+
+
+def _look_in_range(first: Examination, blamed: Collection[str], trial: Trial) -> Look:
+    """Values that we made up can overflow the declared type by the model's own definition. No target is to blame."""
+    look = look_at(trial, first, blamed)
+    return replace(look, problems=[problem for problem in look.problems if not overflows_by_definition(problem)])
 
 
 def _with(changes: Sequence[Change], further: Change) -> tuple[Change, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from refinterp import progress
 from refinterp.checking.examination import Examination, examine
@@ -92,7 +93,7 @@ def look_again(plan: Plan, first: Examination, blamed: Collection[str]) -> Secon
     for trial in plan.sets:
         known = {*blamed, *names_at_fault(problems)}
         look = look_at(trial, first, known, each_node=bool(trial.changes))
-        problems += plan.trials.with_triggers(trial, look.problems, lambda t, k=known: look_at(t, first, k).problems)  # type: ignore[misc]
+        problems += plan.trials.with_triggers(trial, look.problems, partial(look_at, first=first, blamed=known))
         cautions += _forgiven(look.exposed.judgements.values()) if look.exposed else []
         subjects.append(trial.subject)
         fresh.append(next(iter(look.shipped.traces), None))

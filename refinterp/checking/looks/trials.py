@@ -16,7 +16,7 @@ from refinterp.model.dtypes import is_float
 from refinterp.model.limits import ELEMENTS, ITERATIONS
 from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
 from refinterp.results import FAULTS
-from refinterp.tensors.generation.variations import Change, Variations, simpler_than
+from refinterp.tensors.generation.variations import Change, Resize, Variations, simpler_than
 
 _GROWTH = 64
 """A further set may make a tensor this many times as large as the first set's largest. Values can decide sizes."""
@@ -71,24 +71,30 @@ class Trials:
                 return Trial(tuple(changes), seed, first, error)
             return Trial(tuple(changes), seed, subject, subject.survey.invalid)
 
-    def with_triggers(
-        self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Sequence[Problem]]
-    ) -> list[Problem]:
+    def with_triggers(self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Look]) -> list[Problem]:
         """Each problem as it shows with the fewest of the trial's changes, which then are its trigger."""
         remaining, found = {(problem.kind, problem.names): problem for problem in problems}, []
         for changes in simpler_than(trial.changes) if trial.changes else ():
             if not remaining:
                 break
             simpler = self.make(changes, trial.seed, trial.subject.name)
-            for problem in () if simpler.rejection else find(simpler):
+            for problem in () if simpler.rejection else find(simpler).problems:
                 if remaining.pop((problem.kind, problem.names), None):
                     found.append(_triggered(problem, changes))
         return found + [_triggered(problem, trial.changes) for problem in remaining.values()]
 
 
 def _triggered(problem: Problem, changes: Sequence[Change]) -> Problem:
-    trigger = "only " + (" and ".join(change.text for change in changes) or "for some values")
-    return replace(problem, trigger=", ".join(filter(None, [trigger, problem.trigger])))
+    """Values can empty a tensor on the way, as by a selection that keeps nothing. That then says more than they do."""
+    causes = " and ".join(change.text for change in changes) or "for some values"
+    empty = [name for node in problem.nodes[:1] for name in node.reads[:1] if _is_empty(problem.trace.get(name))]
+    if empty and not any(isinstance(change, Resize) and change.size == 0 for change in changes):
+        causes = f"for an empty input ({empty[0]} is empty {causes})"
+    return replace(problem, trigger=", ".join(filter(None, [f"only {causes}", problem.trigger])))
+
+
+def _is_empty(data: Data) -> bool:
+    return isinstance(data, np.ndarray) and data.size == 0
 
 
 def look_at(trial: Trial, first: Examination, blamed: Collection[str], *, each_node: bool = True) -> Look:

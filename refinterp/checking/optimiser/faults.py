@@ -80,13 +80,14 @@ class _Search:
         for cuts in window_cuts(self._runner, runs.nodes, exposed.judgements, exposed.values):
             while not self.is_full and self._deal_with(self._leads.wrong_in_a_window, cuts | amplifiers):
                 pass
+            self._follow_leads(self._leads.outstanding_in_a_window, cuts | amplifiers)
         results = runs.outputs(runs.nodes, ())
         if not runs.moved and not self._waived and same(results, uncut[0], exposed.values):
             return  # the exposed run gave these very outputs, and was judged
-        self._follow_leads(amplifiers)
+        self._follow_leads(self._leads.suspicious, amplifiers)
         cuts = self._judge_fully(amplifiers)
         if cuts and (runs.moved or not all(same(results, trace, uncut[0]) for trace, _ in self._whole(cuts))):
-            self._follow_leads(set())  # the cuts may have undone a fusion
+            self._follow_leads(self._leads.suspicious, set())  # the cuts may have undone a fusion
 
     def _deal_with(self, find: Finder, fixed: set[str]) -> bool:
         """Shrink and record the first wrong segment that `find` gives. False if there is none."""
@@ -97,14 +98,14 @@ class _Search:
             self._record(self._segment(wrong), wrong, moves=self._runs.moved)
         return True
 
-    def _follow_leads(self, fixed: set[str]) -> None:
+    def _follow_leads(self, find: Finder, fixed: set[str]) -> None:
         """Finds faults that a long segment's allowance would hide. A lead counts once its few nodes are judged."""
         cleared, false_leads = set[str](), 0
         while not self.is_full and false_leads < _MOST_FALSE_LEADS:
             cuts = fixed | cleared | self._around(self._settled)
-            if (lead := self._leads.suspicious(self._whole(cuts))) is None:
+            if (lead := find(self._whole(cuts))) is None:
                 return
-            group = self._shrink(lead, cuts, self._leads.suspicious)
+            group = self._shrink(lead, cuts, find)
             if not self._confirm(group, cuts):
                 cleared |= self._around(group)
                 false_leads += 1

@@ -1,0 +1,72 @@
+"""`--search` finds faults that ordinary inputs don't show, and says what it takes."""
+
+import re
+
+import numpy as np
+import pytest
+
+import refinterp
+from tests.checking.graphs import found
+from tests.models import normal, parse
+from tests.planted import check_planted
+
+MODEL = "g (float[2, q_len] x) => (float[2, q_len] y) { negated = Neg (x)  y = Tanh (negated) }"
+
+
+@pytest.mark.parametrize(
+    ("condition", "trigger"), [("last_is_1", "only when q_len is 1"), ("large", "only for .* in x")]
+)
+def test_the_trigger_is_named_and_kept_in_the_reproducer(tmp_path, condition, trigger):
+    faults = {"when": {"y": condition}}
+    assert check_planted(parse(MODEL), faults=faults).verdict == "pass"
+    result = check_planted(parse(MODEL), faults=faults, search=20, repro=tmp_path)
+    assert found(result) == [("wrong", "y")]
+    [finding] = result.findings
+    assert re.fullmatch(trigger, finding.trigger)
+    again = check_planted(parse(MODEL), f"{finding.reproducer}/inputs.npz", faults=faults)
+    assert found(again) == [("wrong", "y")]
+
+
+def test_the_search_is_seeded():
+    faults = {"when": {"y": "large"}}
+    first, second = (check_planted(parse(MODEL), faults=faults, search=20, seed=5) for _ in range(2))
+    assert first.findings == second.findings != ()
+
+
+def test_a_node_is_also_tried_alone_on_values_that_the_model_never_gives_it():
+    model = parse("g (float[2, 8] x) => (float[2, 8] y) { squashed = Tanh (x)  y = Neg (squashed) }")
+    [finding] = check_planted(model, faults={"when": {"y": "large"}}, search=20).findings
+    assert finding.nodes == ("y",)
+    assert finding.trigger.endswith("with the node run alone")
+
+
+def test_a_selection_that_keeps_nothing_is_called_an_empty_input():
+    model = parse(
+        """g (float[n] x) => (float[1] y) {
+        above = Greater (x, zero)  kept = Compress <axis = 0> (x, above)  y = ReduceSum (kept) }""",
+        zero=np.float32(0),
+    )
+    result = check_planted(model, {"x": np.abs(normal(8))}, faults={"when": {"y": "empty"}}, search=20)
+    assert found(result) == [("wrong", "y")]
+    assert result.findings[0].trigger.startswith("only for an empty input")
+
+
+def test_inputs_that_the_model_rejects_are_no_findings():
+    model = parse("g (float[n] x) => (float y) { y = Gather (x, at) }", at=np.int64(5))
+    [result] = refinterp.check(model, search=20).results
+    assert result.verdict == "pass"
+    assert "of which the model rejects" in result.tried[-1]
+
+
+def test_an_overflow_that_the_definition_makes_is_forgiven_but_no_fault_behind_it():
+    model = parse("g (float[4, 64] a, float[64, 4] b) => (float[4, 4] y) { y = MatMul (a, b) }")
+    assert check_planted(model, faults={}, search=16).verdict == "pass"
+    assert found(check_planted(model, faults={"when": {"y": "large"}}, search=16)) == [("wrong", "y")]
+
+
+def test_an_overflow_that_only_the_target_makes_is_found():
+    """The spec's Softmax is finite for any finite input. One that doesn't subtract the maximum is not."""
+    model = parse("g (float[4, 8] x) => (float[4, 8] y) { y = Softmax (x) }")
+    assert refinterp.check(model, "backend:tests.judge.backend").verdict == "pass"
+    [result] = refinterp.check(model, "backend:tests.judge.backend", search=16).results
+    assert found(result) == [("wrong", "y")]

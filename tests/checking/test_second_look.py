@@ -1,0 +1,55 @@
+"""By default the loaded model also runs on other data and sizes, and then on the first inputs again."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+import refinterp
+from tests.checking.graphs import found
+from tests.models import normal, parse
+from tests.planted import check_planted
+
+DYNAMIC = "g (float[batch, 8] x) => (float[batch, 8] y) { squashed = Tanh (x)  y = Neg (squashed) }"
+
+
+def test_an_honest_target_passes_and_the_report_says_what_was_tried():
+    result = check_planted(parse(DYNAMIC), faults={})
+    assert (result.verdict, result.cautions) == ("pass", ())
+    assert result.tried == ("a second look on other data, with batch = 3",)
+
+
+def test_a_target_that_gives_its_first_answer_for_ever(tmp_path):
+    result = check_planted(parse(DYNAMIC), {"x": normal(1, 8)}, faults={"stale": ["squashed", "y"]}, repro=tmp_path)
+    assert {finding.kind for finding in result.findings} == {"nondeterministic"}
+    finding = result.findings[0]
+    assert finding.trigger == "only after the loaded model has run on other inputs"
+    assert subprocess.run([sys.executable, f"{finding.reproducer}/reproduce.py"], check=False).returncode == 1
+
+
+def test_a_fault_that_needs_a_batch():
+    result = check_planted(parse(DYNAMIC), faults={"when": {"y": "batched"}})
+    assert found(result) == [("wrong", "y")]
+    assert (result.findings[0].trigger, result.findings[0].input_sets) == ("only when batch is 3", ("the second look",))
+
+
+def test_a_shape_that_was_chosen_stays():
+    result = check_planted(parse(DYNAMIC), faults={"when": {"y": "batched"}}, shapes={"x": (1, 8)})
+    assert result.verdict == "pass"
+
+
+def test_a_fault_that_needs_padding():
+    model = parse("""g (float[1, 8] x, int64[1, 8] attention_mask) => (float[1, 8] y) {
+        mask = Cast <to = 1> (attention_mask)  y = Mul (x, mask) }""")
+    result = check_planted(model, faults={"when": {"y": "has_zero"}})
+    assert found(result) == [("wrong", "y")]
+    assert result.findings[0].trigger == "only for padding in attention_mask"
+
+
+def test_an_axis_that_is_dynamic_only_in_name_is_a_caution():
+    model = parse("g (float[batch, 8] x) => (float[2, 4] y) { y = Reshape (x, shape) }", shape=np.int64([2, 4]))
+    [result] = refinterp.check(model).results
+    assert result.verdict == "pass"
+    [caution] = result.cautions
+    assert (caution.kind, caution.nodes) == ("unreached", ("y",))
+    assert "declares batch dynamic" in caution.message
