@@ -36,10 +36,10 @@ def package(tmp_path):
     return Path(shutil.copytree(Path(refinterp.__file__).parent, tmp_path / "refinterp"))
 
 
-def run(package, cache):
+def run(package, cache, prelude=""):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
     return subprocess.check_output(
-        [sys.executable, "-c", SCRIPT], cwd=package.parent, env=environment, text=True
+        [sys.executable, "-c", prelude + SCRIPT], cwd=package.parent, env=environment, text=True
     ).split()
 
 
@@ -56,6 +56,20 @@ def test_code_is_reused_until_it_is_damaged_or_a_helper_changes(package, tmp_pat
     helper = package / "oracle/kernels/cpu/native/vectors.py"
     helper.write_text(helper.read_text().replace('_extreme(">")', '_extreme("<")'))
     assert run(package, cache) == ["announced", "compiling", "1.0", "True"]
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        "importlib.metadata.version = lambda name: '0.1' if name == 'numba' else version(name)",
+        "sysconfig.get_config_vars()['SOABI'] += 't'",
+    ],
+    ids=["numba", "abi"],
+)
+def test_code_is_not_shared_with_another(package, tmp_path, difference):
+    prelude = f"import importlib.metadata, sysconfig; version = importlib.metadata.version; {difference}"
+    assert run(package, tmp_path / "cache") == ["announced", *COMPILED]
+    assert run(package, tmp_path / "cache", prelude) == ["announced", *COMPILED]
 
 
 def test_a_cache_that_cannot_be_written(package, tmp_path):

@@ -11,9 +11,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from refinterp.errors import BadInput
+from refinterp.errors import BadInput, InvalidNode
 from refinterp.model.dtypes import FLOAT64, is_float
 from refinterp.model.values import Tensor
+from refinterp.oracle.kernels import forks, integers
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
 
 Operand: TypeAlias = Tensor | float
@@ -25,7 +26,8 @@ _active: ContextVar[Kernels] = ContextVar("kernels")
 def open_device(name: str) -> Kernels:
     """New kernels for "cpu" or "cuda". They may keep packed copies of weights for as long as they live."""
     if name == "cpu":
-        from refinterp.oracle.kernels.cpu import CpuKernels
+        with forks.postponed:
+            from refinterp.oracle.kernels.cpu import CpuKernels
 
         return CpuKernels()
     if name == "cuda":
@@ -115,9 +117,9 @@ def accumulate(name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
 def matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     """Both of rank 2 or more. Floats may be in their stored type."""
     if a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"can't multiply shapes {list(a.shape)} and {list(b.shape)}")
+        raise InvalidNode(f"can't multiply shapes {list(a.shape)} and {list(b.shape)}")
     if _is_exact(a) and _is_exact(b):
-        return np.matmul(a, b)  # NumPy's own loop: no BLAS has integers
+        return integers.matmul(a, b)
     return active().matmul(a, b, absolute=absolute)
 
 
@@ -125,15 +127,15 @@ def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int,
     """Kernels don't check bounds, so the shapes are checked here."""
     fits = x.ndim == w.ndim and w.shape[2:] == window.kernel and groups > 0
     if not fits or x.shape[1] != w.shape[1] * groups or w.shape[0] % groups:
-        raise ValueError(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {groups} group(s)")
+        raise InvalidNode(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {groups} group(s)")
     if bias is not None and bias.shape != w.shape[:1]:
-        raise ValueError(f"bias {list(bias.shape)} doesn't fit weights {list(w.shape)}")
+        raise InvalidNode(f"bias {list(bias.shape)} doesn't fit weights {list(w.shape)}")
     return active().conv(x, w, None if bias is None else _float64(bias), window, groups, absolute=absolute)
 
 
 def pool(name: Literal["sum", "max"], x: Tensor, window: Window) -> Tensor:
     if x.ndim != len(window.kernel) + 2:
-        raise ValueError(f"input {list(x.shape)} doesn't fit kernel {list(window.kernel)}")
+        raise InvalidNode(f"input {list(x.shape)} doesn't fit kernel {list(window.kernel)}")
     return active().pool(name, _float64(x), window)
 
 

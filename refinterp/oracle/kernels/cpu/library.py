@@ -5,8 +5,9 @@ numba's own cache would cost most of a second per process, and misses a change t
 
 import ctypes
 import hashlib
+import importlib.metadata
 import os
-import threading
+import sysconfig
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ import llvmlite.binding as llvm
 
 from refinterp import progress
 from refinterp.cache import cache_folder
+from refinterp.oracle.kernels import forks
 from refinterp.oracle.kernels.cpu import host
 
 Name: TypeAlias = tuple[str | int, ...]
@@ -25,7 +27,6 @@ Name: TypeAlias = tuple[str | int, ...]
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
 _T = TypeVar("_T")
-_lock = threading.Lock()
 
 
 class Kernel:
@@ -38,7 +39,7 @@ class Kernel:
 @cache
 def load(name: Name) -> Kernel:
     symbol = "_".join(map(str, name))
-    with _lock:
+    with forks.postponed:
         engine = _engine()
         if not engine.get_function_address(symbol):
             engine.add_object_file(llvm.ObjectFileRef.from_data(_machine_code(name, symbol)))
@@ -85,10 +86,10 @@ def _announce() -> None:
 
 @cache
 def _folder() -> Path:
-    """Named after everything that the machine code depends on."""
-    digest = hashlib.sha256(
-        repr((llvmlite.__version__, llvm.get_process_triple(), host.target(), host.tile())).encode()
-    )
+    """Named after everything that the machine code depends on. Python's ABI counts, since kernels read arrays."""
+    compilers = importlib.metadata.version("numba"), llvmlite.__version__
+    python = sysconfig.get_config_var("SOABI"), object.__basicsize__
+    digest = hashlib.sha256(repr((compilers, python, llvm.get_process_triple(), host.target(), host.tile())).encode())
     here = Path(__file__).parent
     for source in [here / "host.py", *sorted(here.glob("native/*.py"))]:
         digest.update(source.read_bytes())

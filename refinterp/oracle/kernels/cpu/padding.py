@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu.layout import Axes, Shape
@@ -34,7 +35,7 @@ def padded(x: Tensor, window: Window, fill: float) -> Tensor:
 @lru_cache(maxsize=1024)
 def _padding(space: Shape, window: Window) -> tuple[Shape, tuple[slice, ...], tuple[slice, ...], bool]:
     if min(window.kernel + window.strides + window.dilations, default=1) < 1:
-        raise ValueError("kernel sizes, strides and dilations must be positive")
+        raise InvalidNode("kernel sizes, strides and dilations must be positive")
     extents, inside, source, overhangs = [], [slice(None)] * 2, [slice(None)] * 2, False
     for size, kernel, stride, dilation, before, output in zip(
         space, window.kernel, window.strides, window.dilations, window.before, window.output, strict=True

@@ -115,10 +115,11 @@ def _product(left: Matrices, right: Matrices, biases: int, absolute: bool, worke
     if height == 1:  # no row would share a packed block
         return _fold("absolute_dot" if absolute else "dot", right, workers, left.batch, biases)
     tall, wide, deep = _blocks(count, max(height, 1), max(depth, 1), max(width, 1), workers)
+    work = count * (height * width + depth * (height + width + height * width // 16))  # storing, packing, multiplying
     return Job(
         ("gemm", "multiply"), count * ceil_div(height, tall) * ceil_div(width, wide),
         FORMATS[left.dtype], walk(*left.batch), pitch, step, height, FORMATS[right.dtype], *right.arguments,
-        biases, absolute, tall, wide, deep,
+        biases, absolute, tall, wide, deep, work=work,
     )  # fmt: skip
 
 
@@ -155,5 +156,6 @@ def _fold(name: str, terms: Matrices, workers: int, factors: Axes = ((), ()), bi
     wide, share = _share(width, max(ceil_div(width, host.COLUMNS), parts // count), 32), ceil_div(count, parts)
     tasks = ceil_div(terms.sizes[0], share) * ceil_div(terms.sizes[2], wide)
     return Job(
-        ("folds", "fold", name, FORMATS[terms.dtype]), tasks, *terms.arguments, walk(*factors), biases, share, wide
-    )
+        ("folds", "fold", name, FORMATS[terms.dtype]), tasks, *terms.arguments, walk(*factors), biases, share, wide,
+        work=count * depth * width,
+    )  # fmt: skip

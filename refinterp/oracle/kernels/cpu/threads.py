@@ -7,12 +7,13 @@ import os
 import struct
 import threading
 from array import array
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host
+from refinterp.oracle.kernels.cpu.interruption import LONG, NEVER, run_interruptibly
 from refinterp.oracle.kernels.cpu.layout import ceil_div
 from refinterp.oracle.kernels.cpu.library import Name, keep_for_ever, load
 
@@ -26,22 +27,29 @@ class Job:
     """A kernel bound to its first arguments, which depend on shapes alone, so that running it again costs little.
 
     No two tasks write the same element, so the result doesn't depend on who runs which.
+    `work` estimates the time on one thread, as the number of terms that a plain sum would add meanwhile.
     """
 
-    def __init__(self, name: Name, tasks: int, *arguments: Tensor | int) -> None:
-        self.kernel, self.tasks = load(name), tasks
+    def __init__(self, name: Name, tasks: int, *arguments: Tensor | int, work: int) -> None:
+        self.kernel, self.tasks, self._is_long = load(name), tasks, work > LONG
         self._kept_alive, self._packed = arguments, _pack(*arguments)
 
     def __call__(self, *arrays: Tensor) -> None:
         arrays = tuple(map(np.asarray, arrays))  # NumPy's scalars pass for arrays in Python, but not in a kernel
-        packed = self._packed + array("q", map(id, arrays))
+        if self._is_long:
+            run_interruptibly(partial(self._run, *arrays))
+        else:
+            self._run(*arrays, NEVER)
+
+    def _run(self, *arrays: Tensor) -> None:
+        packed, scratch = self._packed + array("q", map(id, arrays)), _thread.scratch
         if self.tasks > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
             try:
-                team.run(self, packed)
+                team.run(self, packed, scratch)
             finally:
                 team.free.release()
         else:
-            self.kernel.call(packed, 0, self.tasks, _scratch.address)
+            self.kernel.call(packed, 0, self.tasks, scratch.address)
 
 
 def _pack(*arguments: Tensor | int) -> bytes:
@@ -49,7 +57,7 @@ def _pack(*arguments: Tensor | int) -> bytes:
     return bytes(array("q", [id(x) if isinstance(x, np.ndarray) else x for x in arguments]))
 
 
-class _Scratch(threading.local):
+class _Scratch:
     """A thread's working space: one huge page, which spreads evenly over the cache. NumPy asks for them from 4 MiB."""
 
     def __init__(self) -> None:
@@ -57,7 +65,14 @@ class _Scratch(threading.local):
         self.address = ceil_div(self._bytes.ctypes.data, _HUGE_PAGE) * _HUGE_PAGE
 
 
-_scratch = _Scratch()
+class _PerThread(threading.local):
+    """Python empties this as it shuts down, so a thread keeps its scratch space in a variable while a kernel runs."""
+
+    def __init__(self) -> None:
+        self.scratch = _Scratch()
+
+
+_thread = _PerThread()
 
 
 class _Team:
@@ -69,7 +84,7 @@ class _Team:
         self._board = keep_for_ever(np.zeros(8, np.int64))
         self._bells: list[threading.Lock] = []
 
-    def run(self, job: Job, arguments: bytes) -> None:
+    def run(self, job: Job, arguments: bytes, scratch: _Scratch) -> None:
         helpers = min(job.tasks, COUNT) - 1
         while len(self._bells) < helpers:
             self._bells.append(threading.Lock())
@@ -78,11 +93,12 @@ class _Team:
             if bell.locked():
                 bell.release()
         posting = _POSTING.pack(id(self._board), job.kernel.address, id(arguments) + _BYTES_DATA, job.tasks)
-        self._lead.call(posting, 0, 1, _scratch.address)
+        self._lead.call(posting, 0, 1, scratch.address)
 
     def _help(self, bell: threading.Lock) -> None:
+        scratch = _thread.scratch
         while bell.acquire():
-            self._assist.call(_pack(self._board), 0, 1, _scratch.address)
+            self._assist.call(_pack(self._board), 0, 1, scratch.address)
 
 
 _team = cache(_Team)

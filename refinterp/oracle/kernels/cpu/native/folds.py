@@ -17,6 +17,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     doubles_at,
     fma,
     inline,
+    is_set,
     least,
     split,
 )
@@ -77,9 +78,13 @@ def fold(name: str, format_: int) -> Callable[..., None]:
             store(totals, j, total)
 
     @inline
-    def sweep_transposed(totals: Doubles, x: int, factors: Doubles, depth: int, columns: Words, width: int) -> None:
+    def sweep_transposed(
+        totals: Doubles, x: int, factors: Doubles, depth: int, columns: Words, width: int, stop: Words
+    ) -> None:
         """For contiguous columns, of a depth that is a multiple of `LANES`."""
         for j in range(0, width, LANES):
+            if is_set(stop):
+                return
             total, k = load(totals, j), 0
             while k < depth:
                 for term in read_transposed(x + k * size_of(format_), advance(columns, j), format_):
@@ -90,7 +95,7 @@ def fold(name: str, format_: int) -> Callable[..., None]:
     def kernel(
         task: int, scratch: Doubles, count: int, depth: int, width: int, batches: Words, rows: Words, columns: Words,
         factor_batches: Words, biases: int, share: int, wide: int,
-        result: Doubles, factors: Address, x: Address, bias: Doubles,
+        result: Doubles, factors: Address, x: Address, bias: Doubles, stop: Words,
     ) -> None:  # fmt: skip
         totals, row_offsets = scratch, as_words(advance(scratch, COLUMNS))
         column_offsets = advance(row_offsets, STRIP)
@@ -104,12 +109,16 @@ def fold(name: str, format_: int) -> Callable[..., None]:
         transposed = depth & -LANES if depth > STRIP and is_contiguous(rows, size_of(format_)) else 0
 
         for batch in range(part * share, least(part * share + share, count)):
+            if is_set(stop):
+                return
             start, own_factors = x + offset(batches, batch), doubles_at(factors + offset(factor_batches, batch))
             for j in range(0, span, LANES):
                 store(totals, j, splat(identity))
             if transposed:
-                sweep_transposed(totals, start, own_factors, transposed, column_offsets, span)
+                sweep_transposed(totals, start, own_factors, transposed, column_offsets, span, stop)
             for done in range(transposed, depth, STRIP):
+                if is_set(stop):
+                    return
                 terms = least(STRIP, depth - done)
                 tabulate(row_offsets, rows, done, terms)
                 sweep(totals, start, advance(own_factors, done), row_offsets, terms, column_offsets, adjacent, span)

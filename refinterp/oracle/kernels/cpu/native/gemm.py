@@ -25,6 +25,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     as_words,
     emit_math,
     inline,
+    is_set,
     least,
     prefetch,
     primitive,
@@ -102,6 +103,7 @@ def multiply() -> Callable[..., None]:
         task: int, scratch: Doubles, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
         b_format: int, count: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
         biases: int, absolute: int, tall: int, wide: int, deep: int, c: Doubles, a: Address, b: Address, bias: Doubles,
+        stop: Words,
     ) -> None:  # fmt: skip
         right, left = scratch, advance(scratch, BLOCK)
         spare = advance(left, ROWS * PITCH)
@@ -119,7 +121,7 @@ def multiply() -> Callable[..., None]:
         transposed = is_contiguous(b_rows, size_of(b_format))
 
         done = 0
-        while True:
+        while not is_set(stop):
             terms = least(deep, depth - done)
             add_bias = biases > 0 and done + terms == depth
             tabulate(row_offsets, b_rows, done, least(terms + STRIP, depth - done))
@@ -130,6 +132,8 @@ def multiply() -> Callable[..., None]:
             lines = (terms * size_of(a_format) >> 6) + 1
             lines_per_tile = split(lines * COLUMNS + span - 1, span)[0]
             for i in range(top, bottom, ROWS):
+                if is_set(stop):
+                    return
                 rows, source, line = least(ROWS, bottom - i), a_start + i * a_pitch + done * a_step, 0
                 for row in range(rows):
                     pack_left(advance(left, row * PITCH), source + row * a_pitch, a_format, absolute, a_step, terms)

@@ -12,6 +12,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     as_words,
     doubles_at,
     inline,
+    is_set,
     least,
     split,
 )
@@ -46,12 +47,12 @@ def elementwise(name: str) -> Callable[..., None]:
 
     def kernel(
         task: int, scratch: Doubles, size: int, share: int, x_walk: Words, y_walk: Words, z_walk: Words,
-        result: Doubles, x: Address, y: Address, z: Address,
+        result: Doubles, x: Address, y: Address, z: Address, stop: Words,
     ) -> None:  # fmt: skip
         for operand in range(3):
             as_words(scratch)[operand * BUFFER + RUN] = 0
         index, end = task * share, least(task * share + share, size)
-        while index < end:
+        while index < end and not is_set(stop):
             count = least(least(RUN, end - index), x_walk[1] - split(index, x_walk[1])[1])
             xs = _side_by_side(scratch, x, x_walk, index, count)
             ys = _side_by_side(advance(scratch, BUFFER), y, y_walk, index, count) if arity > 1 else xs

@@ -116,6 +116,12 @@ def as_words(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     return builder.bitcast(pointer, WORD.as_pointer())
 
 
+@primitive(types.boolean)
+def is_set(builder: ir.IRBuilder, flag: ir.Value) -> ir.Value:
+    """Reads a word that another thread may write at any time."""
+    return builder.icmp_signed("!=", builder.load_atomic(flag, "monotonic", 8), WORD(0))
+
+
 @primitive(types.void)
 def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
     """Asks for the cache line at any address, valid or not."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refinterp.oracle.kernels.cpu.native.functions import exp
-from refinterp.oracle.kernels.cpu.native.primitives import Doubles, advance, inline, least
+from refinterp.oracle.kernels.cpu.native.primitives import Doubles, Words, advance, inline, is_set, least
 from refinterp.oracle.kernels.cpu.native.vectors import COMBINERS
 
 
@@ -37,8 +37,12 @@ def _divide(x: Doubles, length: int, divisor: float) -> None:
 
 
 def softmax() -> Callable[..., None]:
-    def kernel(task: int, totals: Doubles, count: int, length: int, share: int, result: Doubles, x: Doubles) -> None:
+    def kernel(
+        task: int, totals: Doubles, count: int, length: int, share: int, result: Doubles, x: Doubles, stop: Words
+    ) -> None:
         for first in range(task * share, least(task * share + share, count), 4):
+            if is_set(stop):
+                return
             rows, source, target = least(4, count - first), advance(x, first * length), advance(result, first * length)
             _peaks(totals, source, rows, length)
             for row in range(rows):
@@ -55,9 +59,11 @@ def softmax() -> Callable[..., None]:
 def standardize() -> Callable[..., None]:
     def kernel(
         task: int, totals: Doubles, count: int, length: int, share: int, result: Doubles, x: Doubles,
-        means: Doubles, variances: Doubles, epsilon: Doubles,
+        means: Doubles, variances: Doubles, epsilon: Doubles, stop: Words,
     ) -> None:  # fmt: skip
         for first in range(task * share, least(task * share + share, count), 4):
+            if is_set(stop):
+                return
             rows, source, target = least(4, count - first), advance(x, first * length), advance(result, first * length)
             _sums(totals, source, rows, length)
             for row in range(rows):
@@ -76,9 +82,9 @@ def running(name: str) -> Callable[..., None]:
     """A running sum or product, in place, along an axis of `length` whose elements are `step` apart."""
     combine = COMBINERS[name]
 
-    def kernel(task: int, scratch: Doubles, size: int, length: int, step: int, x: Doubles) -> None:
+    def kernel(task: int, scratch: Doubles, size: int, length: int, step: int, x: Doubles, stop: Words) -> None:
         start = 0
-        while start < size:
+        while start < size and not is_set(stop):
             for i in range(start + step, start + length * step):
                 x[i] = combine(x[i - step], x[i])
             start += length * step

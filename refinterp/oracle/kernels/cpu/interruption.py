@@ -1,0 +1,48 @@
+"""Lets Ctrl-C end a long kernel.
+
+Python handles a signal only on its main thread, and only between calls of machine code. So a long kernel runs on
+another thread, and the caller waits for it in Python.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+import numpy as np
+
+from refinterp.model.values import Tensor
+
+LONG = 1 << 25
+"""The work from which starting a thread costs nothing that shows. Less ends within a second by itself."""
+
+NEVER = np.zeros(1, np.int64)
+"""The stop flag of the kernels that are too short to need one."""
+
+_GLANCE = 0.1
+"""Seconds between looks for a signal, since one that the system gave to another thread ends no wait."""
+_PATIENCE = 0.5
+"""Seconds that a kernel gets to notice its flag. A slower one is left to end by itself; its thread holds its arrays."""
+
+
+def run_interruptibly(launch: Callable[[Tensor], None]) -> None:
+    """Call `launch` with a stop flag, and set the flag if a signal's handler raises an exception meanwhile."""
+    stop = np.zeros(1, np.int64)
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            launch(stop)
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    try:
+        threading.Thread(target=run, name="refinterp-long-kernel", daemon=True).start()
+        while not outcome.done():
+            wait([outcome], _GLANCE)
+    except BaseException:
+        stop[0] = 1
+        wait([outcome], _PATIENCE)
+        raise
+    outcome.result()
