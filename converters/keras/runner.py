@@ -38,6 +38,7 @@ def load(path):
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
     keras, name = layers.library(options.get("format", "")), os.environ["KERAS_BACKEND"]
     versions = {keras.__name__: keras.__version__, name: importlib.import_module(name).__version__}
+    _plain_errors(keras)
     notes = ["tf_keras ran this Keras 2 file, because Keras 3 would change its meaning"]
     return {
         "version": versions[name if layers.is_multi_backend_2(keras) else keras.__name__],
@@ -79,6 +80,14 @@ def save_part(path: str, part: Part, optimize: bool, folder: str, request: Dict[
         inputs=[part["inputs"][position]["name"] for position in inputs],
         outputs=outputs,
     )
+
+
+def _plain_errors(keras: Any) -> None:
+    """Otherwise a layer's error begins with a line that only names the layer, and the report shows that line."""
+    if keras.__name__ == "tf_keras":
+        importlib.import_module("tensorflow").debugging.disable_traceback_filtering()
+    elif not keras.__version__.startswith("2."):
+        keras.config.disable_traceback_filtering()
 
 
 def _graph(keras: Any, path: str, allow_code: bool) -> calls.Graph:

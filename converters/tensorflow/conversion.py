@@ -36,7 +36,18 @@ def tap(tensor: Any, name: str) -> Any:
 
 
 def from_function(function: Any, signature: List[Any]) -> onnx.ModelProto:
-    return tf2onnx.convert.from_function(function, signature, **_SETTINGS)[0]
+    """tf2onnx takes a captured tensor, such as a Normalization layer's mean, for an input. It must not stay one."""
+    model = tf2onnx.convert.from_function(function, signature, **_SETTINGS)[0]
+    captured = {inner.name: outer for outer, inner in function.get_concrete_function(*signature).graph.captures}
+    for info in [info for info in model.graph.input if info.name in captured]:
+        tensor = captured[info.name]
+        if tensor.dtype == tf.resource:  # variables are frozen, so this is a table, which ONNX can't hold
+            model.graph.node.insert(0, onnx.helper.make_node("HashTableV2", [], [info.name], info.name))
+        else:
+            array = np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+        model.graph.input.remove(info)
+    return model
 
 
 def from_graph_def(graph: Any, inputs: List[str], outputs: List[str]) -> onnx.ModelProto:

@@ -7,6 +7,8 @@ from typing import Any, Callable, Dict, Iterable, NamedTuple, Set, Tuple
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+from . import tables
+
 _SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
 
@@ -36,7 +38,11 @@ def freeze(path: str) -> Frozen:
         return _with_inferred_ends(imported(read_graph_def(path)))
     _owner, signature = serving(path)
     function = convert_variables_to_constants_v2(signature, lower_control_flow=False, aggressive_inlining=True)
-    graph = imported(function.graph.as_graph_def())
+    graph_def = function.graph.as_graph_def()
+    captured = {placeholder.name: handle for handle, placeholder in signature.graph.captures}
+    for placeholder in function.inputs[len(signature._arg_keywords) :]:
+        tables.build_in(graph_def, placeholder, captured[placeholder.name])
+    graph = imported(graph_def)
     inputs = zip(signature._arg_keywords, function.inputs)
     outputs = zip(sorted(signature.structured_outputs), function.outputs)
     return Frozen(graph, *({name: graph.get_tensor_by_name(x.name) for name, x in ends} for ends in (inputs, outputs)))

@@ -66,7 +66,10 @@ def _in_session(graph: Any, inputs: Dict[int, Any], outputs: List[Any], optimize
     session = tf.compat.v1.Session(graph=graph, config=config)
 
     def run(arrays: List[Any]) -> List[Any]:
-        results = session.run(outputs, {tensor: arrays[position] for position, tensor in inputs.items()})
+        try:
+            results = session.run(outputs, {tensor: arrays[position] for position, tensor in inputs.items()})
+        except tf.errors.OpError as error:  # the session raises it anew, with the node's origin before the reason
+            raise error.__context__ or error from None
         return [tf.constant(x) for x in results]  # a session gives scalars in place of tensors of rank 0
 
     return run
