@@ -3,23 +3,34 @@
 import json
 import re
 import zipfile
-from typing import IO, Any, Dict, Iterator, List, Tuple, Union
+from typing import IO, Any, Dict, List, NamedTuple, Union
 
 import h5py
 
-_CODE = {"Lambda", "__lambda__", "TensorFlowOpLayer", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_OWN_MODULE = re.compile(r"(builtins|keras|tf_keras)(\.\w+)*")
-_ARITHMETIC = re.compile(
-    r"(compat\.v1\.)?((__operators__|image|linalg|math|nn|signal)\.\w+|broadcast_to|cast|clip_by_value|concat|"
-    r"convert_to_tensor|einsum|expand_dims|gather|gather_nd|identity|one_hot|ones|ones_like|pad|range|repeat|reshape|"
-    r"reverse|shape|slice|split|squeeze|stack|strided_slice|tile|transpose|unstack|where|zeros|zeros_like)"
-)
-"""A TFOpLambda layer can name any function of TensorFlow. These only compute."""
+from . import safety
+
+_WEIGHTS = "model.weights.h5"
+_MEMBERS = re.compile(r"metadata\.json|config\.json|model\.weights\.h5|assets(/(?!\.\.)[^/\\]*)*")
+
+
+class _Contents(NamedTuple):
+    version: str
+    config: Dict[str, Any]
+    unlisted: List[str]
+    """What it holds besides a configuration and weights of its own."""
 
 
 def inspect(path: str) -> Dict[str, Any]:
-    version, config, weights = _read(path)
-    return {"format": _format(version), "code": [*_code_in(config), *weights]}
+    """The format, and whatever in the file is not known to be harmless."""
+    is_hdf5, is_archive = h5py.is_hdf5(path), _is_archive(path)
+    if not is_hdf5 and not is_archive:
+        raise ValueError("it is truncated or is not a Keras file; download or save it again")
+    loads_as_archive = is_archive and (path.endswith(".keras") or not is_hdf5)
+    contents = _read_archive(path) if loads_as_archive else _read_hdf5(path)
+    # Which of the two is loaded depends on the release of Keras.
+    twofold = ["both a zip archive and an HDF5 file"] if is_hdf5 and is_archive else []
+    unlisted = [*twofold, *safety.unlisted_in(contents.config), *contents.unlisted]
+    return {"format": _format(contents.version), "unlisted": unlisted}
 
 
 def _format(version: str) -> str:
@@ -27,51 +38,38 @@ def _format(version: str) -> str:
     return "Keras 2" if version.startswith(("1.", "2.")) else "Keras 3"
 
 
-def _read(path: str) -> Tuple[str, Any, List[str]]:
-    if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
-            if "model_config" not in file.attrs:
-                raise ValueError("it holds weights but no architecture; write the whole model with model.save()")
-            version, config = file.attrs.get("keras_version", "2.0"), json.loads(file.attrs["model_config"])
-        return version.decode() if isinstance(version, bytes) else version, config, _links_in(path)
-    if not zipfile.is_zipfile(path):
-        raise ValueError("it is truncated or is not a Keras file; download or save it again")
+def _is_archive(path: str) -> bool:
+    """It is opened, because weights can hold a zip archive's signature by chance."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return bool(archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _read_hdf5(path: str) -> _Contents:
+    with h5py.File(path, "r") as file:
+        if "model_config" not in file.attrs:
+            raise ValueError("it holds weights but no architecture; write the whole model with model.save()")
+        version, config = file.attrs.get("keras_version", "2.0"), json.loads(file.attrs["model_config"])
+    return _Contents(version.decode() if isinstance(version, bytes) else version, config, _weights_elsewhere(path))
+
+
+def _read_archive(path: str) -> _Contents:
     with zipfile.ZipFile(path) as archive:
-        version, config = json.loads(archive.read("metadata.json")), json.loads(archive.read("config.json"))
-        links = [link for name in archive.namelist() if name.endswith(".h5") for link in _links_in(archive.open(name))]
-        return version["keras_version"], config, links
+        metadata, config = json.loads(archive.read("metadata.json")), json.loads(archive.read("config.json"))
+        unlisted = [f"the member {name!r}" for name in archive.namelist() if not _MEMBERS.fullmatch(name)]
+        if _WEIGHTS in archive.namelist():
+            unlisted += _weights_elsewhere(archive.open(_WEIGHTS))
+    return _Contents(metadata["keras_version"], config, unlisted)
 
 
-def _links_in(weights: Union[str, IO[bytes]]) -> List[str]:
-    def leads_out(name: str, link: Any) -> Any:
+def _weights_elsewhere(weights: Union[str, IO[bytes]]) -> List[str]:
+    def unless_inside(name: str, link: Any) -> Any:
         item = file[name] if isinstance(link, h5py.HardLink) else None
-        is_elsewhere = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
-        return name if is_elsewhere or isinstance(link, h5py.ExternalLink) else None
+        has_own_data = isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual
+        return None if has_own_data or isinstance(item, h5py.Group) or isinstance(link, h5py.SoftLink) else name
 
     with h5py.File(weights, "r") as file:
-        found = file.visititems_links(leads_out)
-    return [f"the weight {found!r}, which lies in another file"] if found else []
-
-
-def _code_in(config: Any) -> Iterator[str]:
-    """Any value is searched, because layers nest inside models, wrappers and each other's arguments."""
-    if isinstance(config, dict):
-        if isinstance(config.get("class_name"), str):
-            yield from _code_of(config["class_name"], config.get("module"), config.get("config"))
-        config = list(config.values())
-    for item in config if isinstance(config, list) else ():
-        yield from _code_in(item)
-
-
-def _code_of(kind: str, module: Any, settings: Any) -> Iterator[str]:
-    settings = settings if isinstance(settings, dict) else {}
-    what = f"the {kind} layer {settings['name']!r}" if "name" in settings else f"an object of type {kind}"
-    is_function = kind[:1].islower() and kind.isidentifier() and kind != "function"  # Keras 2 would call it
-    if kind in _CODE or is_function:
-        yield what
-    elif module and not _OWN_MODULE.fullmatch(str(module)):
-        yield f"{what}, from the module {module!r}"
-    elif kind.endswith("OpLambda") and not _ARITHMETIC.fullmatch(str(settings.get("function"))):
-        yield f"{what}, which calls tf.{settings.get('function')}"
-    elif isinstance(settings.get("vocabulary"), str):
-        yield f"{what}, which reads a file"
+        found = file.visititems_links(unless_inside)
+    return [f"a link to another file for the weight {found!r}"] if found else []

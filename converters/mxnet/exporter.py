@@ -21,8 +21,8 @@ def describe() -> str:
 
 
 def inspect(path: str) -> Dict[str, Any]:
-    """A symbol holds no code: its Custom operator can only name what the process has registered."""
-    return {"format": "MXNet", "code": []}
+    """A symbol holds no code, and it is run only once the exporter has converted each of its operators."""
+    return {"format": "MXNet", "unlisted": []}
 
 
 def unshaped(path: str) -> List[str]:

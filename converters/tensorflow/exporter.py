@@ -18,7 +18,7 @@ def describe() -> str:
 
 
 def inspect(path: str) -> Dict[str, Any]:
-    return {"format": "SavedModel" if os.path.isdir(path) else "GraphDef", "code": safety.code_in(path)}
+    return {"format": "SavedModel" if os.path.isdir(path) else "GraphDef", "unlisted": safety.unlisted_in(path)}
 
 
 def unshaped(path: str) -> List[str]:

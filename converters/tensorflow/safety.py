@@ -1,47 +1,58 @@
-"""Finds the operations that run Python or touch files and networks, from the protobuf alone."""
+"""Finds the operations that `harmless.toml` does not list, from the protobuf alone."""
 
 import os
-import re
-from typing import Any, Dict, Iterable, Iterator, List, Set
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Set
 
+import tomllib
+from google.protobuf.message import Message
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework import op_def_registry
 
 from .files import reach, read_graph_def
 
-_HARMLESS_STATE = re.compile(
-    r"Assert|If|While|Case|StatefulPartitionedCall|Multinomial|TruncatedNormal|Random(?!Dataset|.*Queue)\w+|"
-    r"Variable(V2|Shape)?|VarHandleOp|VarIsInitializedOp|(Read|Assign\w*)VariableOp|Resource(Gather|Scatter)\w*|"
-    r"(Destroy|DisableCopyOn)\w+|TensorArray\w*|Stack\w*|(Mutable\w*)?HashTable\w*|LookupTable\w+|"
-    r"InitializeTable(V2)?|Resource(Sparse)?Apply\w+"
-)
+_LISTS = tomllib.loads(Path(__file__).with_name("harmless.toml").read_text(encoding="utf-8"))
+_HARMLESS = {name for names in _LISTS.values() for name in names.split()}
 _CHECKPOINTS = {"SaveV2", "RestoreV2", "MergeV2Checkpoints"}
-_HARMFUL_WITHOUT_STATE = re.compile(r"\w*(PyFunc|Files?$|Dataset|Debug|Rpc)\w*|ImmutableConst|Abort")
 
 
-def code_in(path: str) -> List[str]:
-    if not os.path.isdir(path):
-        return _harmful(_Graph(read_graph_def(path)).operations())
-    with open(os.path.join(path, "saved_model.pb"), "rb") as file:
-        return [reason for meta in SavedModel.FromString(file.read()).meta_graphs for reason in _code_in_saved(meta)]
+def unlisted_in(path: str) -> List[str]:
+    if os.path.isdir(path):
+        with open(os.path.join(path, "saved_model.pb"), "rb") as file:
+            operations = {name for meta in SavedModel.FromString(file.read()).meta_graphs for name in _in_saved(meta)}
+    else:
+        operations = _Graph(read_graph_def(path)).operations()
+    return [f"the operation {name}" for name in sorted(operations - _HARMLESS)]
 
 
-def _code_in_saved(meta: Any) -> List[str]:
-    """Every SavedModel can write and read its checkpoint. Loading only reads it, and nothing else may do either."""
-    graph = _Graph(meta.graph_def)
-    used = [info.name for signature in meta.signature_def.values() for info in signature.outputs.values()]
-    used += [name for collection in meta.collection_def.values() for name in collection.node_list.value]
-    used += [_function(name) for name in meta.object_graph_def.concrete_functions]
-    restoring = graph.run_by([meta.saver_def.restore_op_name]) - {"RestoreV2"}
-    return _harmful(graph.run_by(used) | restoring | (graph.operations() - _CHECKPOINTS))
+def _in_saved(meta: Any) -> Set[str]:
+    """Its operations, less those of its saver: every SavedModel can write and read its checkpoint.
+
+    Loading may read the checkpoint at the path that it feeds. Nothing else may lead to the saver's operations.
+    """
+    graph, saver = _Graph(meta.graph_def), meta.saver_def
+    holders = [*meta.signature_def.values(), *meta.collection_def.values(), meta.object_graph_def]
+    mentioned = {text for holder in holders for text in _texts_in(holder)}
+    # TensorFlow may run such a function in place of another one.
+    mentioned |= {f.signature.name for f in meta.graph_def.library.function if "api_implements" in f.attr}
+    run = graph.run_by([*map(_node, mentioned), *map(_function, mentioned)])
+    if not meta.HasField("object_graph_def"):  # with one, TensorFlow reads the checkpoint without the graph's help
+        fed = _node(saver.filename_tensor_name)
+        readers = {x.name for x in meta.graph_def.node if x.op == "RestoreV2" and _node(x.input[0]) == fed}
+        run |= graph.run_by([_node(saver.restore_op_name)]) - readers
+    return graph.operations() - (_CHECKPOINTS - graph.operations(run))
 
 
-def _harmful(operations: Set[str]) -> List[str]:
-    def is_harmful(name: str) -> bool:
-        has_state = getattr(op_def_registry.get(name), "is_stateful", False)
-        return bool(_HARMFUL_WITHOUT_STATE.fullmatch(name)) or (has_state and not _HARMLESS_STATE.fullmatch(name))
-
-    return [f"the operation {name}" for name in sorted(operations) if is_harmful(name)]
+def _texts_in(value: Any) -> Iterator[str]:
+    """Every string in a protobuf, keys included. Any of them may name a node or a function."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Message):
+        for _, field in value.ListFields():
+            yield from _texts_in(field)
+    elif not isinstance(value, (bytes, int, float)):
+        for item in value.items() if hasattr(value, "items") else value:
+            yield from _texts_in(item)
 
 
 class _Graph:
@@ -54,11 +65,14 @@ class _Graph:
         for function in graph.library.function:
             self._parts.setdefault(_function(function.signature.name), []).extend(function.node_def)
 
-    def operations(self) -> Set[str]:
-        return {node.op for nodes in self._parts.values() for node in nodes}
+    def operations(self, parts: Optional[Iterable[str]] = None) -> Set[str]:
+        """Those of these parts or of all, less calls of functions. A function can't take an operation's place."""
+        names = {node.op for part in (self._parts if parts is None else parts) for node in self._parts.get(part, ())}
+        return {name for name in names if _function(name) not in self._parts or op_def_registry.get(name)}
 
-    def run_by(self, names: Iterable[str]) -> Set[str]:
-        return {node.op for name in reach(map(_node, names), self._needs) for node in self._parts.get(name, ())}
+    def run_by(self, parts: Iterable[str]) -> Set[str]:
+        """The nodes and functions that run when these do."""
+        return reach(parts, self._needs)
 
     def _needs(self, name: str) -> Iterator[str]:
         for node in self._parts.get(name, ()):

@@ -1,13 +1,33 @@
+import os
 import platform
+import subprocess
 from functools import cache
 from pathlib import Path
 
 import pytest
 
 from examples import native
+from refinterp.targets import validate_target
+from refinterp.targets.install.environments import environment_for
 from refinterp.targets.native import open_model
 
 SCRIPTS = Path(__file__).with_name("scripts")
+
+
+def findings(result):
+    return [(finding.kind, *finding.nodes) for finding in result.findings]
+
+
+def statuses(result):
+    return {score.name: score.status for score in result.scores}
+
+
+def reproduce(finding, target):
+    """Run the finding's script in the target's environment, which has no refinterp. Gives its status and output."""
+    script, environment = Path(finding.reproducer, "reproduce.py"), environment_for(validate_target(target))
+    variables = os.environ | environment.variables() | {"KERAS_HOME": str(script.parent.parent)}
+    done = subprocess.run([environment.python, script], env=variables, cwd="/", stdout=subprocess.PIPE, text=True)
+    return done.returncode, done.stdout
 
 
 @pytest.fixture(scope="session")

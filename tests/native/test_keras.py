@@ -1,16 +1,14 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import refinterp
 from refinterp.targets.native import open_model
-from tests.native.conftest import SCRIPTS
+from tests.native.conftest import SCRIPTS, findings, reproduce, statuses
 
 pytestmark = pytest.mark.slow
 BOTH = ["keras-tensorflow", "keras-jax"]
-
-
-def findings(result):
-    return [(finding.kind, *finding.nodes) for finding in result.findings]
 
 
 @pytest.mark.parametrize("name", ["mobilenet.keras", "lstm.keras"])
@@ -29,10 +27,10 @@ def test_nested_and_shared_layers_are_named_once(converted):
     assert findings(mxnet) == [("wrong", "rnn"), ("wrong", "norm")]  # the more harmful first
 
 
-def test_masks_dictionaries_bare_operations_and_repeated_names(awkward):
+def test_masks_dictionaries_bare_operations_captured_tensors_and_repeated_names(awkward):
     [result] = refinterp.check(awkward("mixed.keras"), shapes={"words": (4, 6)}).results
     assert (result.target, result.verdict) == ("keras-tensorflow", "pass")
-    assert {score.name for score in result.scores} == {"embedding", "masked", "head/twin", "resize", "twin", "absolute"}
+    assert statuses(result).keys() == {"embedding", "masked", "head/twin", "standard", "resize", "twin", "absolute"}
 
 
 def test_one_array_fits_the_one_input_under_any_name(converted):
@@ -46,16 +44,12 @@ def test_keras_3_is_never_given_a_keras_2_file(converted):
 
 def test_a_backend_that_is_too_old_for_the_file_does_not_pass(awkward):
     [result] = refinterp.check(awkward("recent.h5"), "keras2-theano").results
-    assert (result.verdict, result.judged, findings(result)) == ("incomplete", 0, [("unsupported",)])
+    assert (result.verdict, result.judged, findings(result)) == ("incomplete", 0, [("unsupported", "norm")])
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [
-        ("planted.keras", "the Lambda layer 'double'.*--allow-code"),
-        ("wrapped_lambda.h5", "the Lambda layer 'inside'.*--allow-code"),
-        ("weights.h5", "weights but no architecture"),
-    ],
+    [("planted.keras", "the Lambda layer 'double'.*--allow-code"), ("weights.h5", "weights but no architecture")],
 )
 def test_refused_files(awkward, name, message):
     with pytest.raises(refinterp.BadInput, match=message):
@@ -77,17 +71,29 @@ def planted(awkward):
 
 
 @pytest.mark.parametrize(
-    ("fault", "expected"),
+    ("fault", "kind", "message"),
     [
-        ("scale", ("wrong", "double")),
-        ("compiled", ("optimizer", "last")),
-        ("random", ("nondeterministic", "double")),
-        ("refusal", ("unsupported", "double")),
-        ("crash", ("crashed",)),
+        ("compiled", "optimizer", "wrong as shipped"),
+        ("random", "nondeterministic", "from run to run"),
+        ("refusal", "unsupported", "not on JAX"),
+        ("crash", "crashed", "SIGABRT"),
     ],
 )
-def test_planted_faults(planted, monkeypatch, fault, expected):
+def test_a_planted_fault_is_put_down_to_its_layer_and_the_rest_is_judged(planted, monkeypatch, fault, kind, message):
     monkeypatch.setenv("PLANTED_FAULT", fault)
     [result] = refinterp.check(planted, "keras-jax", allow_code=True).results
-    assert findings(result) == [expected]
-    assert any("exporter" in note for note in result.notes) == (fault == "scale")
+    assert findings(result) == [(kind, "double")]
+    assert message in result.findings[0].message
+    assert statuses(result) == {"first": "right", "double": kind, "last": "right"}
+    assert not any("exporter" in note for note in result.notes)
+
+
+def test_a_wrong_layer_of_a_nested_model_gets_a_reproducer(planted, monkeypatch, tmp_path):
+    monkeypatch.setenv("PLANTED_FAULT", "scale")
+    [result] = refinterp.check(planted, "keras-jax", allow_code=True, repro=tmp_path).results
+    assert findings(result) == [("wrong", "double")]
+    assert any("exporter" in note for note in result.notes)
+    [finding] = result.findings
+    assert Path(finding.reproducer, "part.keras").exists()
+    status, output = reproduce(finding, "keras-jax")
+    assert (status, "4 of 4 elements are wrong" in output) == (1, True)

@@ -1,12 +1,15 @@
+import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import refinterp
+from tests.native.conftest import reproduce
 
 pytestmark = pytest.mark.slow
 SHAPES = {"data": (1, 3, 32, 32)}
@@ -33,10 +36,31 @@ def test_resnet_18_converts_and_runs(example, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["dense0_fwd"], scores, atol=1e-5 * np.abs(scores).max())
 
 
-def test_the_exporter_writes_the_wrong_default_for_lrn(example):
-    [result] = refinterp.check(example("lrn-symbol.json"), shapes=SHAPES).results
-    assert [(finding.nodes, finding.explanation) for finding in result.findings] == [(("lrn",), "behaves as if bias=2")]
-    assert any("the exporter (mxnet.onnx 1.9.1) may be at fault" in note for note in result.notes)
+@pytest.fixture(scope="module")
+def lrn(example, tmp_path_factory):
+    repro = tmp_path_factory.mktemp("repro")
+    return refinterp.check(example("lrn-symbol.json"), shapes=SHAPES, repro=repro, search=3).results[0]
+
+
+def test_the_exporter_writes_the_wrong_default_for_lrn(lrn):
+    assert [(finding.nodes, finding.explanation) for finding in lrn.findings] == [(("lrn",), "behaves as if bias=2")]
+    assert any("the exporter (mxnet.onnx 1.9.1) may be at fault" in note for note in lrn.notes)
+
+
+def test_the_other_layers_are_searched_alone(lrn):
+    assert "a search of 3 input sets, and of as many for each of 2 distinct nodes alone" in lrn.tried
+
+
+def test_the_reproducer_fails_until_its_symbol_says_what_was_exported(lrn):
+    [finding] = lrn.findings
+    status, output = reproduce(finding, "mxnet")
+    assert (status, "elements are wrong" in output) == (1, True)
+    path = Path(finding.reproducer, "part-symbol.json")
+    symbol = json.loads(path.read_text())
+    [node] = [node for node in symbol["nodes"] if node["op"] != "null"]
+    node["attrs"]["knorm"] = "1"
+    path.write_text(json.dumps(symbol))
+    assert reproduce(finding, "mxnet") == (0, "every output is right\n")
 
 
 def test_missing_shapes_and_weights_are_named(example, tmp_path):

@@ -1,7 +1,6 @@
 """The three public reports about Keras, on the releases of their time."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import refinterp
-from refinterp.targets import validate_target
-from refinterp.targets.install.environments import environment_for
+from tests.native.conftest import reproduce
 
 pytestmark = pytest.mark.slow
 
@@ -48,10 +46,9 @@ def test_lstm_on_four_backends(lstm):
     assert not any("exporter" in note for result in lstm.values() for note in result.notes)
 
 
-def test_the_reproducer_passes_on_a_backend_that_is_right(lstm):
-    """It has been seen to fail on MXNet, or it would not have been kept."""
-    script = Path(lstm["mxnet"].findings[0].reproducer, "reproduce.py")
-    theano = environment_for(validate_target("keras2-theano"))
-    variables = os.environ | theano.variables() | {"KERAS_HOME": str(script.parent.parent)}
-    done = subprocess.run([theano.python, script], env=variables, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "every output is right\n"), done.stderr
+def test_the_reproducer_fails_on_mxnet_and_passes_on_a_backend_that_is_right(lstm):
+    [finding] = lstm["mxnet"].findings
+    assert Path(finding.reproducer, "part.h5").exists()
+    status, output = reproduce(finding, "keras2-mxnet")
+    assert (status, "got 0.0, expected" in output) == (1, True)
+    assert reproduce(finding, "keras2-theano") == (0, "every output is right\n")

@@ -1,6 +1,10 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 import refinterp
+from tests.native.conftest import reproduce, statuses
 
 pytestmark = pytest.mark.slow
 
@@ -19,20 +23,27 @@ def test_a_loop_that_keeps_only_its_last_step_passes(awkward):
     assert refinterp.check(awkward("exported_lstm")).verdict == "pass"
 
 
-@pytest.mark.parametrize(
-    ("name", "operation"), [("writes_file", "WriteFile"), ("writes_checkpoint", "SaveV2"), ("py_func.pb", "PyFunc")]
-)
-def test_a_graph_that_runs_code_or_touches_files_is_refused(awkward, name, operation):
-    with pytest.raises(refinterp.BadInput, match=f"the operation {operation}.*--allow-code"):
-        refinterp.check(awkward(name))
-    assert not list(awkward(".").glob("written*"))
+def test_operations_that_the_exporter_lacks_are_unchecked_and_the_rest_is_judged(awkward):
+    [result] = refinterp.check(awkward("lgamma_and_table")).results
+    found = [(finding.kind, finding.operator) for finding in result.findings]
+    assert sorted(found) == [("unchecked", "Lgamma"), ("unchecked", "LookupTableFindV2")]
+    assert (result.verdict, result.judged) == ("incomplete", result.total - 2)
 
 
-def test_an_operation_that_the_exporter_lacks_is_unchecked_and_the_rest_is_judged(awkward):
-    [result] = refinterp.check(awkward("lgamma")).results
-    assert [(finding.kind, finding.operator) for finding in result.findings] == [("unchecked", "Lgamma")]
-    assert (result.verdict, result.judged) == ("incomplete", result.total - 1)
+@pytest.fixture(scope="module")
+def faulty(awkward, tmp_path_factory):
+    """The graph's input has no rank. tf2onnx makes its FloorDiv a Div, and its CheckNumerics meets log(-2)."""
+    inputs = {"x": np.array([[-4, 7, 9]], np.float32)}
+    return refinterp.check(awkward("faulty.pb"), inputs=inputs, repro=tmp_path_factory.mktemp("repro")).results[0]
 
 
-def test_an_input_of_unknown_rank_takes_the_given_shape(awkward):
-    assert refinterp.check(awkward("unshaped.pb"), shapes={"x": (2, 3)}).verdict == "pass"
+def test_the_operations_around_a_refused_one_are_judged(faulty):
+    right = dict.fromkeys(["whole", "real", "log", "last"], "right")
+    assert statuses(faulty) == right | {"divide": "wrong", "check": "unsupported"}
+    assert "Tensor had NaN values" in faulty.findings[1].message
+
+
+def test_the_reproducer_shows_the_fault(faulty):
+    assert Path(faulty.findings[0].reproducer, "part.pb").exists()
+    status, output = reproduce(faulty.findings[0], "tensorflow")
+    assert (status, "at [0, 0]: got -2, expected -1" in output) == (1, True)

@@ -70,10 +70,10 @@ def _convert(source: Path, family: Family, inputs: FeedSources, shapes: Shapes, 
                 raise BadInput(f"{source} can't be converted: {failure} (more in {worker.kept_log})") from None
 
         found = call("inspect")
-        if found["code"] and not allow_code:
+        if found["unlisted"] and not allow_code:
             raise BadInput(
-                f"{source} would run code or open other files on loading, through {found['code'][0]}. "
-                "If you trust the file, pass --allow-code"
+                f"{source} holds {found['unlisted'][0]}, which is not known to be harmless: it might run code or open "
+                "other files. If you trust the file, pass --allow-code"
             )
         needed = _shapes(source, call("unshaped"), inputs, shapes)
         converted = worker.scratch.folder / "model.onnx"

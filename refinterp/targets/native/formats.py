@@ -38,8 +38,10 @@ def family_of(source: object) -> Family | None:
         return TENSORFLOW if os.path.exists(path / "saved_model.pb") else None
     if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
         return KERAS
-    if path.name.endswith(("-symbol.json", ".params")):
+    if path.name.lower().endswith(("-symbol.json", ".params")):
         return MXNET
-    if path.name == "saved_model.pb" or (path.suffix == ".pb" and first_bytes(path).startswith(_GRAPH_DEF_START)):
+    if path.name == "saved_model.pb" or (
+        path.suffix.lower() == ".pb" and first_bytes(path).startswith(_GRAPH_DEF_START)
+    ):
         return TENSORFLOW
     return None
