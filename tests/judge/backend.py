@@ -36,6 +36,7 @@ class Runtime:
 
     stale      a row of `b` is zero, but only if `a` is computed in the same graph
     factor     `b` is 0.6% too large
+    offset     the elements of `b` that are near zero are 0.001 too large
     ties       `b` rounds ties up
     int8       `b` is limited to the range of int8
     fused      `b` is doubled whenever `a` is computed and not exposed
@@ -68,6 +69,8 @@ class Runtime:
         y = np.floor(operands[0] + 0.5) if self.bug == "ties" else np.array(KERNELS[node.op_type](*operands))
         if self.bug == "stale" and producer:
             y[-1] = 0
+        if self.bug == "offset":
+            y[np.abs(y) < 1e-3] += 1e-3
         is_fused = producer is not None and "a" not in outputs
         is_cut = "a" in outputs and self._hides_first(outputs)
         if (is_fused and self.bug == "fused") or (is_cut and self.habit == "cut"):

@@ -116,3 +116,14 @@ def test_what_follows_a_hidden_overflow_is_judged_from_before_it():
     squares = F16([4, np.inf, 64, np.inf])
     assert check_tensors(model, x, {"a": squares, "b": x}).verdict == "pass"
     assert check_tensors(model, x, {"a": squares, "b": F16([2, 300, 8, 900])}).verdict == "fail"
+
+
+@pytest.mark.parametrize("bug", ["", "stale", "factor", "offset"])
+def test_a_zero_may_have_underflowed_on_its_way_out_but_hides_no_bug(bug):
+    """1e-4 squared is zero in float16. A target that keeps float32 scales it back up to 5e-5."""
+    x = np.abs(normal(8, 16, dtype=F16))
+    x[:2] = 1e-4
+    nodes = [node("Mul", "x, x", "a"), node("Mul", "a, large", "b")]
+    result = on_backend(nodes, {"x": x}, {"large": F16(5000)}, "wide", bug)
+    assert [finding.nodes for finding in result.findings if finding.kind == "wrong"] == [("b",)] * bool(bug)
+    assert result.verdict == ("fail" if bug else "pass")

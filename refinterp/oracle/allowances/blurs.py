@@ -21,14 +21,19 @@ def _within(reach: Tensor) -> Bound | None:
 
 
 def _half_spacing(x: Tensor, dtype: np.dtype) -> Tensor:
-    """A zero stays exact, as that of a mask is."""
-    return np.where(x == 0, 0.0, np.maximum(np.abs(x) * precision(dtype).unit, precision(dtype).smallest / 2))
+    return np.maximum(np.abs(x) * precision(dtype).unit, precision(dtype).smallest / 2)
 
 
 def unrounded(value: Typed) -> Bound | None:
-    """The target had it more precisely than it exposed it."""
+    """The target had it more precisely than it exposed it.
+
+    A zero in float16 may be a value of up to 3e-8 that underflowed on its way out, which the next node can scale back
+    into range. In the other types the target's own float32 underflows too, so a zero stays exact.
+    """
     x = _floats(value)
-    return None if x is None else _within(_half_spacing(x, value.dtype))
+    if x is None:
+        return None
+    return _within(np.where((x == 0) & (value.dtype != np.float16), 0.0, _half_spacing(x, value.dtype)))
 
 
 def stored(value: Typed, lowering: Lowering, is_weight: bool) -> Bound | None:
