@@ -17,5 +17,9 @@ class LimitExceeded(BadInput):
     """A tensor or a loop count is beyond a stated limit."""
 
 
+class OracleError(RefinterpError):
+    """The oracle failed on a node that seems valid, which is a bug in refinterp or in a registered function."""
+
+
 class UnsupportedOperator(RefinterpError, NotImplementedError):
     """The oracle has no implementation of an operator at the model's opset."""

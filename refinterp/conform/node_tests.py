@@ -55,10 +55,10 @@ def _root() -> Path:
 
 def _write_all(root: Path) -> None:
     """An expanded test repeats another with the operator replaced by its function body, so it has no operator."""
-    from onnx.backend.test.loader import load_model_tests
+    from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):  # ONNX's generators overflow on purpose
-        tests = load_model_tests(kind="node")
+        tests = collect_testcases(None)
     for test in tests:
         if test.model is None or not test.data_sets or "_expanded" in test.name:
             continue

@@ -7,7 +7,7 @@ from random import Random
 import onnx
 
 from refinterp.conform import node_tests
-from refinterp.conform.generators import GENERATORS, generate
+from refinterp.conform.generators import GENERATORS, generate, opsets_of
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
 
@@ -16,8 +16,10 @@ _LEAST_CASES, _CASES_PER_CHOICE, _MOST_CASES = 12, 8, 84
 
 def select(names: Collection[str]) -> list[str]:
     """The named operators and chains, and the chains made only of those operators. With no names, all."""
-    known = sorted({*GENERATORS, *node_tests.operators()}, key=lambda name: ("+" in name, name))
+    known = sorted({*filter(opsets_of, GENERATORS), *node_tests.operators()}, key=lambda name: ("+" in name, name))
     for name in names:
+        if name in GENERATORS and name not in known:
+            raise BadInput(f"--ops: the installed onnx {onnx.__version__} does not know {name}; upgrade onnx")
         if name not in known:
             by_lower = {operator.lower(): operator for operator in known}
             close = difflib.get_close_matches(name.lower(), by_lower, n=1)

@@ -14,7 +14,12 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def first_bytes(path: Path) -> bytes:
+def visible_entries(folder: Path) -> list[Path]:
+    """In order, without hidden ones such as the `._` file that macOS puts beside each file that it copies."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def first_bytes(path: Path, *, may_be_empty: bool = False) -> bytes:
     """The start of a file, once it is known to exist and to hold more than a promise of content."""
     try:
         if path.exists() and not path.is_file():
@@ -25,7 +30,7 @@ def first_bytes(path: Path) -> bytes:
         raise BadInput(f"{path} does not exist") from None
     except OSError as error:
         raise BadInput(f"{path} can't be read: {error.strerror}") from None
-    if not start:
+    if not start and not may_be_empty:
         raise BadInput(f"{path} is empty; download or write it again")
     if start.startswith(_LFS_POINTER):
         raise BadInput(f"{path} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`")

@@ -11,6 +11,9 @@ FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 STRING = np.dtype(object)
 
+UNKNOWN_TYPE = f"if it is newer than onnx {onnx.__version__}, upgrade onnx"
+"""What to do about an element type that the installed onnx lacks."""
+
 
 @dataclass(frozen=True)
 class Precision:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -61,9 +62,20 @@ class ExternalData:
             raise BadInput(f"{location!r} is not a file name")
         folder, relative = self._model_path.parent, PurePosixPath(location)
         real = Path(os.path.realpath(folder / relative))
-        # In a Hugging Face cache, the model and its data are both links into one folder.
-        beside_the_real_model = real.parent == self._model_path.resolve().parent
-        inside = real.is_relative_to(folder.resolve()) or beside_the_real_model
+        beside_the_real_model = real.parent == self._model_path.resolve().parent  # both are links into one folder
+        inside = real.is_relative_to(folder.resolve()) or beside_the_real_model or _is_blob_of(folder.resolve(), real)
         if relative.is_absolute() or ".." in relative.parts or not inside:
             raise BadInput(f"{location!r} leads outside the model's folder, so it is not read")
         return real
+
+
+def _is_blob_of(folder: Path, file: Path) -> bool:
+    """Whether `folder` is in a snapshot of a Hugging Face cache, and `file` is where that cache keeps content.
+
+    A snapshot holds links to its repository's `blobs`, which may lead on into a store that all repositories share.
+    """
+    for repository in (parent.parent for parent in folder.parents if parent.name == "snapshots"):
+        is_shared = file.parent.parent == repository.parent / "blobs" and repository.name.startswith("models--")
+        if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", file.name) and (is_shared or file.parent == repository / "blobs"):
+            return True
+    return False

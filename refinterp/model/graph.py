@@ -148,7 +148,7 @@ def free_names(graph: onnx.GraphProto) -> list[str]:
     return [name for name in used if name not in bound]
 
 
-def tensor_type(dtype: np.dtype, shape: Iterable[int | None] | None) -> onnx.TypeProto:
+def tensor_type(dtype: np.dtype, shape: Iterable[int | str | None] | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(to_onnx(dtype), None if shape is None else list(shape))
 
 

@@ -6,38 +6,40 @@ what leaves a model without a meaning is refused here.
 
 import mmap
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import onnx
+import onnx.parser
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes
+from refinterp.model.dtypes import UNKNOWN_TYPE
 from refinterp.model.external import ExternalData
+from refinterp.model.foreign import recognise
 from refinterp.model.graph import Model, element_type, subgraphs
 from refinterp.model.parts import Initializer, Parts, parts_of_bytes, parts_of_proto
 from refinterp.model.tensors import from_raw, is_external, sparse_to_array, to_array
 from refinterp.model.values import Tensor
-from refinterp.model.wiring import all_nodes, check_and_sort, initializer_names
+from refinterp.model.wiring import all_nodes, check_and_sort, check_text, initializer_names
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Model
 
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive (a PyTorch checkpoint, a .keras or an .npz file)",
-    b"\x89HDF": "an HDF5 file",
-    b"\x93NUMPY": "a NumPy array",
-    b"\x1f\x8b": "a gzip archive",
-    b"<": "a web page, perhaps from a failed download",
-}
+ENDINGS = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
+"""Those that only ONNX models have. Other forms of text share theirs with other programs."""
+_IR_VERSION = b"\x08"
+"""Starts the first field of nearly every binary model."""
 
 
 def load_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
-        return _build(parts_of_proto(source), source.graph.name or "model", None)
+        return _build(parts_of_proto(source), str(source.graph.name) or "model", None)
     if not isinstance(source, str | os.PathLike):
         raise BadInput(f"a model must be a path or an onnx.ModelProto, not {type(source).__name__}")
     return _build(_parse(Path(source)), os.fspath(source), ExternalData(Path(source)))
@@ -45,9 +47,11 @@ def load_model(source: ModelSource) -> Model:
 
 def _parse(path: Path) -> Parts:
     start = first_bytes(path)
-    for magic, description in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise BadInput(f"{path} is not an ONNX model: it looks like {description}")
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    if form not in (None, "protobuf"):
+        return parts_of_proto(_parse_text(path, form))
+    if not start.startswith(_IR_VERSION) and (kind := recognise(path)):
+        raise BadInput(f"{path} is not an ONNX model: it looks like {kind.what}; {kind.if_model}")
     if path.stat().st_size >= 2**31:
         raise BadInput(f"{path} is not an ONNX model: one of over 2 GB must keep its weights as external data")
     try:
@@ -57,9 +61,20 @@ def _parse(path: Path) -> Parts:
         raise BadInput(f"{path} is truncated or is not an ONNX model; download or export it again") from None
 
 
+def _parse_text(path: Path, form: str) -> onnx.ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # onnx calls its own text form experimental
+            return onnx.load_model_from_string(path.read_text("utf-8-sig"), form)
+    except (text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, ValueError, RuntimeError) as error:
+        kind = recognise(path)
+        reason = f"it looks like {kind.what}; {kind.if_model}" if kind and form != "onnxtxt" else f"{error}"[:300]
+        raise BadInput(f"{path} is not an ONNX model in the {form} form, as its ending says: {reason}") from None
+
+
 def _build(parts: Parts, name: str, external: ExternalData | None) -> Model:
     proto, initializers = parts
     try:
+        check_text(proto)
         _check_outline(proto)
         check_and_sort(proto, [tensor.name for tensor, _ in initializers] + initializer_names(proto.graph))
         _load_embedded_tensors(proto, external)
@@ -84,7 +99,7 @@ def _check_outline(proto: onnx.ModelProto) -> None:
         try:
             element_type(info.type)
         except KeyError as error:
-            raise BadInput(f"tensor {info.name!r} has the unknown element type {error}") from None
+            raise BadInput(f"tensor {info.name!r} has the unknown element type {error}; {UNKNOWN_TYPE}") from None
 
 
 def _weight(initializer: Initializer, external: ExternalData | None) -> Tensor:

@@ -44,7 +44,9 @@ def parts_of_bytes(data: memoryview) -> Parts:
 
 
 def _fields(message: Message, but: str) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields() if field.name != but}
+    """Protobuf hands over text that is not UTF-8 as bytes, and would not take those back."""
+    fields = ((field.name, value) for field, value in message.ListFields() if field.name != but)
+    return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in fields}
 
 
 def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:

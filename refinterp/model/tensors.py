@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from refinterp.errors import BadInput
-from refinterp.model.dtypes import from_onnx, is_float, is_native
+from refinterp.model.dtypes import UNKNOWN_TYPE, from_onnx, is_float, is_native
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 
@@ -34,7 +34,7 @@ def from_raw(tensor: onnx.TensorProto, data: memoryview, *, copy: bool) -> Tenso
     dtype, shape = _layout(tensor)
     if len(data) != raw_size(tensor):
         raise BadInput(f"tensor {tensor.name!r} has {len(data):,} bytes, which is not {dtype} of shape {list(shape)}")
-    if _bits(dtype) < 8:
+    if bits(dtype) < 8:
         return to_array(onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data)))
     array = np.frombuffer(data, dtype).reshape(shape)
     return read_only(array.copy() if copy or not array.flags.aligned else array)
@@ -45,10 +45,10 @@ def raw_size(tensor: onnx.TensorProto) -> int:
     dtype, shape = _layout(tensor)
     if dtype.hasobject:
         raise BadInput(f"tensor {tensor.name!r} holds strings, which can't be raw or external data")
-    return -(-math.prod(shape) * _bits(dtype) // 8)
+    return -(-math.prod(shape) * bits(dtype) // 8)
 
 
-def _bits(dtype: np.dtype) -> int:
+def bits(dtype: np.dtype) -> int:
     if is_native(dtype):
         return 8 * dtype.itemsize
     return int((ml_dtypes.finfo(dtype) if is_float(dtype) else ml_dtypes.iinfo(dtype)).bits)
@@ -77,7 +77,9 @@ def _layout(tensor: onnx.TensorProto) -> tuple[np.dtype, Shape]:
     try:
         return from_onnx(tensor.data_type), _checked_shape(tensor.name, tensor.dims)
     except KeyError:
-        raise BadInput(f"tensor {tensor.name!r} has the unknown element type {tensor.data_type}") from None
+        raise BadInput(
+            f"tensor {tensor.name!r} has the unknown element type {tensor.data_type}; {UNKNOWN_TYPE}"
+        ) from None
 
 
 def _checked_shape(name: str, dims: Sequence[int]) -> Shape:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import onnx
 
 from refinterp.errors import BadInput
-from refinterp.model.graph import Node, subgraphs
+from refinterp.model import work
+from refinterp.model.graph import Node, canonical_domain, subgraphs
 
 
 def check_and_sort(model: onnx.ModelProto, weights: Iterable[str]) -> None:
@@ -15,14 +16,32 @@ def check_and_sort(model: onnx.ModelProto, weights: Iterable[str]) -> None:
     _sort_graph(model.graph, weights, nested=False)
     for function in model.functions:
         _sort(function, function.input, function.output, nested=False)
-    _check_calls(model.functions)
+    if model.functions:
+        _check_calls(model)
+
+
+def check_text(model: onnx.ModelProto) -> None:
+    """Every name must be UTF-8. Documentation may be anything."""
+    nodes = list(all_nodes(node for body in (model.graph, *model.functions) for node in body.node))
+    graphs = [model.graph, *(graph for node in nodes for _, graph in subgraphs(node))]
+    _require_text(*(item.domain for item in (*model.opset_import, *model.functions)))
+    _require_text(*(item.name for item in (*graphs, *model.functions)))
+    for node in nodes:
+        _require_text(node.name, node.op_type, node.domain, *node.input, *(item.name for item in node.attribute))
+    for info in (info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)):
+        _require_text(info.name, *(dim.dim_param for dim in info.type.tensor_type.shape.dim))
+
+
+def _require_text(*names: object) -> None:
+    for name in names:
+        if not isinstance(name, str):  # protobuf hands over invalid UTF-8 as bytes
+            raise BadInput(f"the name {name!r} is not valid UTF-8, so the file is corrupt; export it again")
 
 
 def _unique(names: Iterable[str]) -> set[str]:
     found: set[str] = set()
     for name in names:
-        if not isinstance(name, str):  # protobuf hands over invalid UTF-8 as bytes
-            raise BadInput(f"the name {name!r} is not valid UTF-8")
+        _require_text(name)
         if name in found:
             raise BadInput(f"tensor {name!r} is defined twice")
         found.add(name)
@@ -87,15 +106,23 @@ def _order(nodes: Sequence[Node]) -> list[int]:
     return order
 
 
-def _check_calls(functions: Iterable[onnx.FunctionProto]) -> None:
-    callers: graphlib.TopologicalSorter[tuple[str, str, str]] = graphlib.TopologicalSorter()
-    for function in functions:
-        for node in all_nodes(function.node):
-            callers.add((node.op_type, node.domain, node.overload), (function.name, function.domain, function.overload))
+def _check_calls(model: onnx.ModelProto) -> None:
+    """A few functions that each call the next one twice stand for billions of nodes."""
+
+    def called(body: onnx.GraphProto | onnx.FunctionProto) -> list[tuple[str, str, str]]:
+        return [(node.op_type, canonical_domain(node.domain), node.overload) for node in all_nodes(body.node)]
+
+    calls = {(f.name, canonical_domain(f.domain), f.overload): called(f) for f in model.functions}
     try:
-        callers.prepare()
+        order = list(graphlib.TopologicalSorter(calls).static_order())
     except graphlib.CycleError as error:
-        raise BadInput(f"functions call each other in a cycle: {_chain([key[0] for key in error.args[1]])}") from None
+        cycle = _chain([key[0] for key in reversed(error.args[1])])
+        raise BadInput(f"functions call each other in a cycle: {cycle}") from None
+    sizes: dict[tuple[str, str, str], int] = {}
+    for key in order:
+        sizes[key] = min(sum(1 + sizes[inner] for inner in calls.get(key, ())), 1 << 64)
+    added = sum(sizes.get(key, 0) for key in called(model.graph))
+    work.WORK.require(work.NODE * added, f"the work of the {added:,} nodes that its function calls stand for")
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterable[onnx.NodeProto]:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from refinterp.errors import InvalidNode
+from refinterp.model.dtypes import from_onnx
 from refinterp.model.tensors import sparse_to_array, to_array
 
 _WITHOUT_MEANING = {"consumed_inputs"}  # a hint for in-place execution in opset 1
@@ -43,10 +46,18 @@ def attributes_of(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> di
         return found
     declared = schema.attributes
     for name in found.keys() - declared.keys():
-        raise ValueError(f"{schema.name}-{schema.since_version} has no attribute {name!r}")
+        raise InvalidNode(f"{schema.name}-{schema.since_version} has no attribute {name!r}")
     for name in declared.keys() - found.keys() - _WITHOUT_MEANING:
         if declared[name].required:
-            raise ValueError(f"the attribute {name!r} is required")
+            raise InvalidNode(f"the attribute {name!r} is required")
         if declared[name].default_value.type != AttributeProto.UNDEFINED:
             found[name] = decode(declared[name].default_value)
     return found
+
+
+def named_type(code: int | str) -> np.dtype:
+    """The type that an attribute names: by its number, or in Cast-1 by its name."""
+    try:
+        return from_onnx(onnx.TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code)
+    except (KeyError, ValueError):
+        raise InvalidNode(f"{code!r} is not an element type") from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from refinterp.errors import InvalidNode, LimitExceeded, RefinterpError, UnsupportedOperator
+from refinterp.errors import InvalidNode, LimitExceeded, OracleError, RefinterpError
 from refinterp.model.dtypes import FLOAT64, from_onnx, is_float
 from refinterp.model.graph import Node
 from refinterp.model.limits import ELEMENTS, require_size
@@ -17,29 +17,38 @@ from refinterp.oracle.allowances.rules import Step
 from refinterp.oracle.attributes import attributes_of
 from refinterp.oracle.context import Context, Evaluation, Scope, Subgraph
 from refinterp.oracle.registry import Operator, schema_of
+from refinterp.oracle.validation import misfit, objection_to, objection_to_call, require_meaning
 
 Binder = Callable[[Scope, Evaluation], Subgraph]
 """Closes a graph attribute over the scope of one evaluation."""
 
-_BROKEN_CONTRACT = (ValueError, IndexError, TypeError, KeyError, AttributeError, ArithmeticError)
+_TOO_MANY_AXES = "only supports up to 32 dimensions"
+"""How NumPy refuses to broadcast a tensor of a higher rank."""
 
 
 @contextmanager
-def blaming(node: Node) -> Iterator[None]:
-    """NumPy reports a node that breaks its spec in many ways. Each becomes an error that names the node."""
+def blaming(node: Node, call: "Call | None" = None, inputs: Sequence[Typed | None] = ()) -> Iterator[None]:
+    """Any failure within the block becomes an error that names the node, and says whose fault it is."""
     try:
         yield
-    except (MemoryError, RefinterpError, *_BROKEN_CONTRACT) as error:
-        raise _blame(node, error) from error
+    except Exception as error:
+        raise _blame(node, error, call, inputs) from error
 
 
-def _blame(node: Node, error: Exception) -> RefinterpError:
+def _blame(node: Node, error: Exception, call: "Call | None", inputs: Sequence[Typed | None]) -> RefinterpError:
     where = f"{node.op_type} node {node.name!r}"
-    if isinstance(error, UnsupportedOperator | InvalidNode | LimitExceeded):
-        return type(error)(f"{where}: {error}")
+    if isinstance(error, RefinterpError):
+        is_own = isinstance(error, InvalidNode) and error.__cause__ is None  # and not that of a node inside
+        return type(error)(f"{where}{' is invalid' * is_own}: {error}")
     if isinstance(error, MemoryError):
         return LimitExceeded(f"{where} needs more memory than this machine has")
-    return InvalidNode(f"{where} is invalid: {error}")
+    if _TOO_MANY_AXES in str(error):
+        return LimitExceeded(f"{where} needs a tensor of more than 32 axes, which is the most that the oracle takes")
+    if isinstance(error, np.exceptions.AxisError) and error.ndim is not None:
+        return InvalidNode(f"{where} is invalid: axis {error.axis} is out of range for rank {error.ndim}")
+    if call is not None and (objection := call.objection(error, inputs)):
+        return InvalidNode(f"{where} is invalid: {objection}")
+    return OracleError(f"internal error at {where}: {type(error).__name__}: {error}")
 
 
 class Call:
@@ -47,9 +56,9 @@ class Call:
 
     def __init__(self, node: Node, operator: Operator, version: int, graphs: Mapping[str, Binder]) -> None:
         self.node, self.operator, self.version, self.graphs = node, operator, version, graphs
-        schema = schema_of(operator.domain, operator.name, version)
-        if schema is not None and len(node.inputs) > schema.max_input:
-            raise ValueError(f"it has {len(node.inputs)} inputs, but {schema.name}-{version} takes {schema.max_input}")
+        self.schema = schema = schema_of(operator.domain, operator.name, version)
+        if schema is not None:
+            require_meaning(node, schema)
         self.attributes = attributes_of(node.proto, schema)
         self._most_elements = ELEMENTS.value()
         self._passing = operator.passing(len(node.inputs))
@@ -61,8 +70,19 @@ class Call:
         try:
             arguments, keywords = self._arguments(inputs, scope, evaluation)
             return self._results(self.operator.function(*arguments, **keywords), inputs)
-        except (MemoryError, RefinterpError, *_BROKEN_CONTRACT) as error:
-            raise _blame(self.node, error) from error
+        except Exception as error:  # as `blaming` does, which takes longer than a small node
+            raise _blame(self.node, error, self, inputs) from error
+
+    def objection(self, error: Exception, inputs: Sequence[Typed | None]) -> str | None:
+        """What is wrong with the node, given that its operator raised `error`. None if that is our own fault."""
+        if self.schema is None and self.node.domain:  # a function of the user's own refuses a node in its own words
+            return str(error) if isinstance(error, ValueError) else None
+        if self.schema is None:
+            found = objection_to_call(self.operator, inputs, self.attributes)
+        else:
+            found = objection_to(self.node, self.schema, inputs)
+        is_misfit = isinstance(error, ValueError | OverflowError)  # NumPy refuses sizes and axes with these
+        return found or (misfit(inputs, self.attributes) if is_misfit else None)
 
     def step(self, inputs: Sequence[Typed | None], outputs: Sequence[Typed], evaluation: Evaluation) -> Step:
         """What the operator's allowance rule needs to know about one run."""
@@ -97,7 +117,7 @@ class Call:
         return arguments, keywords
 
     def _results(self, returned: Any, inputs: Sequence[Typed | None]) -> list[Typed]:
-        if type(returned) is np.ndarray and len(self._type_sources) == 1 and returned.size <= self._most_elements:
+        if type(returned) is np.ndarray and len(self._type_sources) == 1 and 0 < returned.size <= self._most_elements:
             first = inputs[0] if self._follows_first_input else None
             if first is not None and returned.dtype is FLOAT64 and is_float(first.dtype):
                 return [Typed(returned, first.dtype)]  # nearly every node
@@ -107,7 +127,7 @@ class Call:
             if isinstance(data := result.data if isinstance(result, Typed) else result, np.ndarray):
                 require_size(data.shape)
         if any(self.node.outputs[len(results) :]):
-            raise ValueError(f"it has {len(self.node.outputs)} outputs, but gives {len(results)}")
+            raise InvalidNode(f"it has {len(self.node.outputs)} outputs, but gives {len(results)}")
         return [_declare(result, source, inputs) for result, source in zip(results, self._type_sources, strict=False)]
 
 

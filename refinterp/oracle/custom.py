@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
@@ -13,13 +13,18 @@ from refinterp.model.graph import canonical_domain
 from refinterp.model.values import Data, Tensor, Typed, map_tensors, widen
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.context import Context
-from refinterp.oracle.registry import operator
+from refinterp.oracle.registry import REFUSED, newest_opsets, operator
+
+REGISTRATIONS: dict[tuple[str, str], Callable[[], None]] = {}
+"""By domain and name, a call that repeats the registration in another process."""
 
 
 def register_operator(
     domain: str, name: str, function: Callable[..., Any], *, ulps: float = 0, absolute: float = 0
 ) -> None:
-    """Teach the oracle an operator of your own domain, at every version of that domain, for this process.
+    """Teach the oracle an operator of your own domain, at every version of that domain.
+
+    It holds for this process, and for the workers that `--jobs` and `--scheduler` use.
 
     `function` gets the node's inputs, floats in float64, and its attributes as keywords. It returns an array, or a
     tuple of them. A float64 result is declared with the type of the first float input, or else as float32.
@@ -27,7 +32,7 @@ def register_operator(
     A target's float results may be off by `ulps` units in the last place of that type, plus `absolute`. With neither,
     they must equal the function's once rounded. Registering a name again replaces the earlier function.
     """
-    if canonical_domain(domain) in onnx.defs.C.schema_version_map():
+    if canonical_domain(domain) in newest_opsets():
         raise BadInput(f"can't register {name!r} in ONNX's own domain {domain!r}; use a domain like 'com.example'")
     if not callable(function) or not all(0 <= amount < math.inf for amount in (ulps, absolute)):
         raise BadInput(f"{domain}.{name} needs a function, and finite ulps and absolute that are not negative")
@@ -46,6 +51,8 @@ def register_operator(
 
     rule = Rule("elementwise", bound) if ulps or absolute else exact
     operator(name, versions=(1,), allowance=rule, domain=domain)(run)
+    REGISTRATIONS[domain, name] = partial(register_operator, domain, name, function, ulps=ulps, absolute=absolute)
+    REFUSED.pop((domain, name), None)
 
 
 def _protected(x: Tensor) -> Tensor:

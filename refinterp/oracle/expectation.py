@@ -209,7 +209,7 @@ class _Pass:
             results = rounded(results)
         elif follows_type:
             results = [_as_size(result, evaluation) for result in results]
-        with blaming(node):
+        with blaming(node, call, inputs):
             step = call.step(inputs, results, evaluation)
             rule = call.operator.allowance.of(step)
             if evaluation.draws > draws and not rule.random:

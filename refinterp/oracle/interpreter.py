@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT64
 from refinterp.model.graph import Model, element_type
@@ -43,13 +41,14 @@ class Interpreter:
     def run(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> dict[str, Data]:
         """The outputs by name, floats as float64. Feeds are given by name, in order, or as one array."""
         feeds = fit_feeds(self._model, feeds).values
-        taken = list(tensors_in(list(feeds.values())))
+        taken = {id(_owner(tensor)) for tensor in tensors_in(list(feeds.values()))}
 
         def own(tensor: Tensor) -> Tensor:
             """A result must not be a view of a weight, which is read-only, of a feed or of another result."""
-            shared = any(np.may_share_memory(tensor, other) for other in taken)
-            taken.append(tensor.copy() if shared or not tensor.flags.carray else tensor)
-            return taken[-1]
+            if id(_owner(tensor)) in taken or not tensor.flags.carray:
+                return tensor.copy()
+            taken.add(id(_owner(tensor)))
+            return tensor
 
         return {name: map_tensors(own, widen(value.data)) for name, value in self.run_typed(feeds).items()}
 
@@ -59,6 +58,14 @@ class Interpreter:
         with kernels.using(self._kernels):
             results = self._plan.run(scope, Evaluation(self._precision, self._seed, perform=self._placement))
         return dict(zip(self._model.outputs, results, strict=True))
+
+
+def _owner(tensor: Tensor) -> object:
+    """What holds the memory. Two tensors can share some only if they have one owner."""
+    owner: object = tensor
+    while (base := getattr(owner, "base", None)) is not None:
+        owner = base
+    return owner
 
 
 def scope_of(model: Model, values: Mapping[str, Data]) -> Scope:

@@ -7,7 +7,8 @@ from typing import TypeVar
 import onnx
 
 import refinterp.oracle.ops  # noqa: F401  (registers the operators)
-from refinterp.errors import UnsupportedOperator
+from refinterp.errors import InvalidNode, UnsupportedOperator
+from refinterp.model import work
 from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.functions import function_body
 from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
@@ -68,7 +69,7 @@ class Linker:
 
     def _bind_function(self, node: Node, function: onnx.FunctionProto) -> Call:
         if self._depth > _MAX_NESTING:
-            raise ValueError("its function calls itself, or is nested too deeply")
+            raise InvalidNode("its function calls itself, or is nested too deeply")
         opsets = {**self.opsets, **(opsets_of(function.opset_import) if function.opset_import else {})}
         linker = Linker(opsets, self._functions.values(), self._depth + 1)
         body = Body(function.name, function_body(function, node.proto), node, linker)
@@ -140,8 +141,17 @@ class Body(Plan):
 
     def _enter(self, captured: Scope, evaluation: Evaluation, inputs: Sequence[Typed]) -> list[Typed]:
         if len(inputs) > len(self._inputs) or any(name not in self.weights for name in self._inputs[len(inputs) :]):
-            raise ValueError(f"its {self.label} has {len(self._inputs)} inputs, but gets {len(inputs)}")
+            raise InvalidNode(f"its {self.label} has {len(self._inputs)} inputs, but gets {len(inputs)}")
         scope = captured | dict(zip(self._inputs, inputs, strict=False))
         if evaluation.on_subgraph is not None:
             evaluation.on_subgraph(self, scope)
-        return self.run(scope, evaluation)
+        with work.metered():
+            return self.run(scope, evaluation)
+
+    def _evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
+        """A body can run any number of times, so even its plain nodes count as work."""
+        results = super()._evaluate(scope, evaluation, node)
+        is_copy = self._calls[node].operator.allowance.kind == "exact"  # a Gather reads little of a large table
+        touched = results if is_copy else [*results, *(scope[name] for name in node.inputs[:1] if name)]
+        work.spend(work.PYTHON_STEP // 4 + work.VISIT * sum(getattr(x.data, "size", 0) for x in touched))
+        return results

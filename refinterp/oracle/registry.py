@@ -19,7 +19,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import onnx
 
-from refinterp.errors import UnsupportedOperator
+from refinterp.errors import InvalidNode, UnsupportedOperator
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowances.rules import Rule
 
@@ -52,7 +52,7 @@ class Operator:
             elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
                 forms.append(form)
         if count > len(forms):
-            raise ValueError(f"it has {count} inputs, but takes at most {len(forms)}")
+            raise InvalidNode(f"it has {count} inputs, but takes at most {len(forms)}")
         return forms[:count]
 
 
@@ -78,6 +78,9 @@ def operator(name: str, *, versions: Iterable[int], allowance: Rule, domain: str
 
 @cache
 def schema_of(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    """None also for an opset that is newer than the installed onnx, where onnx itself would give an older schema."""
+    if opset > newest_opsets().get(domain, opset):
+        return None
     try:
         return onnx.defs.get_schema(name, opset, domain)
     except onnx.defs.SchemaError:
@@ -85,8 +88,10 @@ def schema_of(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
 
 
 @cache
-def _newest_opsets() -> dict[str, int]:
-    return {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
+def newest_opsets() -> dict[str, int]:
+    """For each of ONNX's own domains, the newest opset that the installed onnx knows. 0 if it predates the domain."""
+    known = {domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()}
+    return {"ai.onnx.preview": 0} | known
 
 
 def resolve(domain: str, name: str, opset: int) -> tuple[Operator, int]:
@@ -94,12 +99,20 @@ def resolve(domain: str, name: str, opset: int) -> tuple[Operator, int]:
     label = f"{domain}.{name}" if domain else name
     if (domain, name) in REFUSED:
         raise UnsupportedOperator(f"the oracle does not run {label}: {REFUSED[domain, name]}")
-    newest = _newest_opsets().get(domain, opset)
-    if opset > newest:
-        raise UnsupportedOperator(f"the oracle does not know {label} at opset {opset}; its newest is {newest}")
     versions = OPERATORS.get((domain, name), {})
+    version = max((v for v in versions if v <= opset), default=0)
     schema = schema_of(domain, name, opset)
-    version = schema.since_version if schema else max((v for v in versions if v <= opset), default=0)
-    if version not in versions:
+    installed = schema.since_version if schema else version
+    # onnx adds schemas to an opset even after releasing it, so knowing the opset is not enough.
+    if opset > newest_opsets().get(domain, opset) or installed < version:
+        raise UnsupportedOperator(
+            f"the installed onnx {onnx.__version__} does not know {label} at opset {opset}; "
+            "upgrade it: pip install --upgrade onnx"
+        )
+    if versions and installed > version:
+        raise UnsupportedOperator(
+            f"the oracle has no operator {label} at opset {opset}: it lacks version {installed}; upgrade refinterp"
+        )
+    if not version:
         raise UnsupportedOperator(f"the oracle has no operator {label} at opset {opset}")
     return versions[version], version

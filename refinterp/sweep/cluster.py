@@ -10,6 +10,7 @@ import refinterp
 from refinterp import progress
 from refinterp.errors import BadInput, RefinterpError
 from refinterp.results import Result
+from refinterp.sweep.operators import pack_operators
 from refinterp.sweep.processes import run_in_processes
 from refinterp.sweep.tasks import Finished, Task
 
@@ -24,7 +25,12 @@ def run_on_cluster(tasks: Sequence[Task], address: str) -> Finished:
             progress.announce(f"the scheduler at {address} has no workers yet; waiting for one")
         # The scheduler unpickles what it is sent, and need not be able to import a task's work.
         futures = client.map(
-            _run, list(map(pickle.dumps, tasks)), folder=os.getcwd(), version=refinterp.__version__, pure=False
+            _run,
+            list(map(pickle.dumps, tasks)),
+            operators=pickle.dumps(pack_operators()),
+            folder=os.getcwd(),
+            version=refinterp.__version__,
+            pure=False,
         )
         positions = {future.key: position for position, future in enumerate(futures)}
         for future in as_completed(futures, loop=client.loop):
@@ -56,7 +62,7 @@ def _collect(future: Any, task: Task, address: str) -> Sequence[Result]:
         return task.failed(f"the cluster could not run it: {type(error).__name__}: {error}")
 
 
-def _run(task: bytes, folder: str, version: str) -> Sequence[Result]:
+def _run(task: bytes, operators: bytes, folder: str, version: str) -> Sequence[Result]:
     """On a worker. A child process keeps a crash from the worker's other tasks, and numba from its threads."""
     from distributed import get_worker
 
@@ -64,5 +70,11 @@ def _run(task: bytes, folder: str, version: str) -> Sequence[Result]:
         raise RefinterpError(f"a worker has refinterp {refinterp.__version__}, not {version}")
     if not os.path.isdir(folder):
         raise RefinterpError(f"a worker can't see {folder}; the cluster needs a shared file system")
-    [(_, results)] = run_in_processes([pickle.loads(task)], 1, neighbours=get_worker().state.nthreads, folder=folder)
+    [(_, results)] = run_in_processes(
+        [pickle.loads(task)],
+        1,
+        neighbours=get_worker().state.nthreads,
+        folder=folder,
+        operators=pickle.loads(operators),
+    )
     return results

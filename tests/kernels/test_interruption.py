@@ -71,6 +71,11 @@ def interrupt_when_busy(process):
         process.kill()
 
 
+@pytest.fixture(autouse=True)
+def _no_limit_on_work(monkeypatch):
+    monkeypatch.setenv("REFINTERP_MAX_WORK", str(10**18))
+
+
 @pytest.mark.parametrize("name", WORK)
 def test_the_kernel_ends_and_the_next_one_is_right(name):
     with subprocess.Popen([sys.executable, "-c", SCRIPT, name], cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
@@ -88,8 +93,7 @@ main()
 """
 
 
-def test_the_command_ends_with_status_130(tmp_path, monkeypatch):
-    monkeypatch.setenv("REFINTERP_MAX_WORK", str(10**18))
+def test_the_command_ends_with_status_130(tmp_path):
     graph = "g (float[1,1,3000,3000] x) => (float[1,1,1501,1501] y) { y = AveragePool<kernel_shape=[1500,1500]>(x) }"
     onnx.save(parse(graph), tmp_path / "pool.onnx")
     command = [sys.executable, "-c", COMMAND, "run", "pool.onnx"]

@@ -1,4 +1,7 @@
-"""Models that are described by the types of their inputs."""
+"""Models that are described by the types of their inputs, and files that are no models."""
+
+import io
+import zipfile
 
 import numpy as np
 import onnx
@@ -24,3 +27,10 @@ def taking(nodes=None, weights=None, **types):
     )
     proto.graph.input.extend(helper.make_value_info(name, type_) for name, type_ in types.items())
     return load_model(proto)
+
+
+def zipped(member):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(member, "content")
+    return file.getvalue()

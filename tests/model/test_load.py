@@ -1,4 +1,7 @@
+import gzip
+import hashlib
 import mmap
+import pickle
 from pathlib import Path
 
 import ml_dtypes
@@ -11,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from refinterp.errors import BadInput, LimitExceeded
 from refinterp.model.load import load_model
 from refinterp.model.save import save_model
+from tests.model.helpers import zipped
 from tests.models import make_model, node, normal
 
 X = normal(2, 3)
@@ -60,13 +64,48 @@ def is_mapped(array):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "git lfs pull"),
         (b"just some text, and no model\n", "not an ONNX model"),
         (b"PK\x03\x04....", "zip archive"),
+        (zipped("model.onnx"), "a zip archive; unpack it"),
+        (gzip.compress(product(X).SerializeToString()), "an archive; unpack it"),
+        (zipped("model/data.pkl"), "a PyTorch file.*torch.onnx.export"),
+        (pickle.dumps({}), "a Python pickle"),
+        (b"\x89PNG\r\n\x1a\n", "an image; give the model first"),
+        (onnx.printer.to_text(product(X)).encode(), "text form; give it the ending .onnxtxt"),
         (b"<!DOCTYPE html>", "web page"),
         (numpy_helper.from_array(X).SerializeToString(), "not an ONNX model"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_files_that_are_no_model(tmp_path, content, message):
     (tmp_path / "m.onnx").write_bytes(content)
     with pytest.raises(BadInput, match=rf"m\.onnx.*{message}"):
+        load_model(tmp_path / "m.onnx")
+
+
+def test_an_ort_file_is_named(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    onnxruntime.InferenceSession(product().SerializeToString(), options)
+    with pytest.raises(BadInput, match=r"onnxruntime's \.ort format; give the ONNX model"):
+        load_model(tmp_path / "m.ort")
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("ending", [".onnxtxt", ".textproto", ".json"])
+def test_text_forms_also_as_windows_saves_them(tmp_path, ending):
+    onnx.save(product(weight := np.float32([[0.5], [-2], [3]])), path := tmp_path / f"m{ending}")
+    (saved := tmp_path / f"M{ending.upper()}").write_text(text := path.read_text(), "utf-8-sig", newline="\r\n")
+    np.testing.assert_array_equal(load_model(saved).weights["w"], weight)
+    path.write_text(text[: len(text) // 2])
+    with pytest.raises(BadInput, match="as its ending says"):
+        load_model(path)
+
+
+@pytest.mark.parametrize("place", ["graph", "node", "dimension", "tensor"])
+def test_a_name_that_is_not_utf_8(tmp_path, place):
+    model = make_model([node("Neg", "x", "tensor", "node")], {"x": X})
+    model.graph.name, model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "graph", "dimension"
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(place.encode(), b"\xff" * len(place)))
+    with pytest.raises(BadInput, match="is not valid UTF-8"):
         load_model(tmp_path / "m.onnx")
 
 
@@ -240,6 +279,28 @@ def test_hugging_face_snapshot(tmp_path):
     (snapshot / "model.onnx").symlink_to("../../blobs/aa")
     (snapshot / "model.onnx_data").symlink_to("../../blobs/bb")
     np.testing.assert_array_equal(load_model(snapshot / "model.onnx").weights["w"], W)
+
+
+def test_hugging_face_snapshot_whose_blobs_lie_in_a_shared_store(tmp_path):
+    def link(path, target):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.symlink_to(target)
+
+    repository, model = tmp_path / "hub/models--a--b", write_external(tmp_path, "model.onnx_data")
+    snapshot = repository / "snapshots/main/onnx"
+    for name, content in {"model.onnx": model.read_bytes(), "model.onnx_data": W.tobytes()}.items():
+        digest = hashlib.sha256(content).hexdigest()
+        (stored := tmp_path / "hub/blobs" / digest[:2] / digest).parent.mkdir(parents=True)
+        stored.write_bytes(content)
+        link(repository / "blobs" / digest, stored)
+        link(snapshot / name, f"../../../blobs/{digest}")
+    np.testing.assert_array_equal(load_model(snapshot / "model.onnx").weights["w"], W)
+    for outside in (tmp_path / digest, tmp_path / "hub/token", stored.with_name("notes")):
+        outside.write_bytes(W.tobytes())
+        link(repository / "blobs" / digest, outside)
+        with pytest.raises(BadInput, match="outside the model's folder"):
+            load_model(snapshot / "model.onnx")
 
 
 def test_a_proto_has_no_folder_for_external_data(tmp_path):

@@ -1,11 +1,18 @@
 """Operators that users register."""
 
+import contextlib
+import threading
+
 import numpy as np
+import onnx
 import pytest
 
 import refinterp
 from refinterp import backend, register_operator
+from refinterp.checking.settings import Settings
+from refinterp.oracle.custom import REGISTRATIONS
 from refinterp.oracle.registry import OPERATORS
+from refinterp.sweep.models import check_models
 from tests.models import evaluate, normal, single_node
 from tests.ops.statuses import verdicts
 
@@ -17,6 +24,7 @@ X = normal(50)
 def _forget_afterwards():
     yield
     OPERATORS.pop((DOMAIN, "Mine"), None)
+    REGISTRATIONS.pop((DOMAIN, "Mine"), None)
 
 
 def test_function_gets_float64_inputs_and_attributes():
@@ -52,7 +60,7 @@ def test_function_cannot_change_its_input():
         evaluate("Mine", X.astype(float), domain=DOMAIN)
 
 
-@pytest.mark.parametrize("domain", ["", "ai.onnx", "ai.onnx.ml"])
+@pytest.mark.parametrize("domain", ["", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview"])
 def test_standard_domains_are_closed(domain):
     with pytest.raises(refinterp.BadInput, match="ONNX's own domain"):
         register_operator(domain, "Relu", abs)
@@ -62,3 +70,21 @@ def test_standard_domains_are_closed(domain):
 def test_meaningless_allowance_is_refused(ulps):
     with pytest.raises(refinterp.BadInput, match="ulps"):
         register_operator(DOMAIN, "Mine", abs, ulps=ulps)
+
+
+@pytest.mark.parametrize("is_portable", [True, False])
+def test_a_registration_reaches_other_processes_or_they_say_why_not(tmp_path, is_portable):
+    lock = contextlib.nullcontext() if is_portable else threading.Lock()
+
+    def mine(x):
+        with lock:
+            return -x
+
+    register_operator(DOMAIN, "Mine", mine)
+    for name in "ab":
+        onnx.save(single_node("Mine", X, domain=DOMAIN)[0], tmp_path / f"{name}.onnx")
+    np.savez(tmp_path / "y.npz", x0=X, y0=-X)
+    models, target = sorted(tmp_path.glob("*.onnx")), f"recorded:{tmp_path / 'y.npz'}"
+    report = check_models(models, [target], None, Settings(), jobs=2, scheduler=None)
+    assert [result.verdict for result in report.results] == ["pass" if is_portable else "incomplete"] * 2
+    assert all("can't be sent to a worker" in finding.message for finding in report.findings)

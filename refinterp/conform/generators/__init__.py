@@ -11,7 +11,7 @@ from refinterp.conform.generators import (
     shapes,
     windows,
 )
-from refinterp.conform.generators.registry import GENERATORS, generate
+from refinterp.conform.generators.registry import GENERATORS, generate, opsets_of
 
 __all__ = [
     "GENERATORS",
@@ -21,6 +21,7 @@ __all__ = [
     "indexing",
     "interpolation",
     "layers",
+    "opsets_of",
     "quantization",
     "reductions",
     "shapes",

@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 
 from refinterp.conform.generators.sketch import FLOATS, TYPES, Sketch, allowed_types
+from refinterp.errors import UnsupportedOperator
 from refinterp.judge.case import Case
-from refinterp.oracle.registry import schema_of
+from refinterp.oracle.registry import resolve, schema_of
 
 OLDEST_OPSET = 7
 """Few importers read anything older."""
@@ -42,7 +43,7 @@ def generator(names: str, *, only_floats: bool = False) -> Callable[[Draw], Draw
 
 def generate(operator: str, random: Random, name: str = "case") -> Case:
     entry, parts = GENERATORS[operator], operator.split("+")
-    opset = random.choice(_opsets(operator))
+    opset = random.choice(opsets_of(operator))
     types = [t for t in (FLOATS if entry.only_floats else TYPES) if t in allowed_types(parts[0], opset)]
     types = [t for t in types if all(t in allowed_types(part, opset) for part in parts)] or types
     dtype = np.float32 if np.float32 in types and random.random() < _FLOAT32_SHARE else random.choice(types)
@@ -52,12 +53,23 @@ def generate(operator: str, random: Random, name: str = "case") -> Case:
 
 
 @cache
-def _opsets(operator: str) -> list[int]:
-    """The lowest opset for each version, which is the one that most targets accept."""
+def opsets_of(operator: str) -> list[int]:
+    """The lowest opset for each version that the oracle runs, which is the one that most targets accept.
+
+    There is none for an operator that is newer than the installed onnx.
+    """
     found: dict[tuple[int, ...], int] = {}
     for opset in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
         schemas = [schema_of("", part, opset) for part in operator.split("+")]
         versions = tuple(schema.since_version for schema in schemas if schema and not schema.deprecated)
-        if len(versions) == len(schemas):
+        if len(versions) == len(schemas) and all(_runs(part, opset) for part in operator.split("+")):
             found.setdefault(versions, opset)
     return list(found.values())
+
+
+def _runs(operator: str, opset: int) -> bool:
+    try:
+        resolve("", operator, opset)
+    except UnsupportedOperator:
+        return False
+    return True

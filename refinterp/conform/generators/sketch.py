@@ -54,7 +54,9 @@ Operand: TypeAlias = str | Tensor | Constant | None
 
 @cache
 def allowed_types(operator: str, opset: int, position: int = 0) -> list[type]:
-    names = onnx.defs.get_schema(operator, opset).inputs[position].types
+    schema = onnx.defs.get_schema(operator, opset)
+    wanted = schema.inputs[position].type_str  # onnx 1.20 can't give a formal's `types`
+    names = next((c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == wanted), [wanted])
     return [t for t in TYPES if f"tensor({onnx.TensorProto.DataType.Name(to_onnx(np.dtype(t))).lower()})" in names]
 
 

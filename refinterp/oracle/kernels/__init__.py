@@ -3,6 +3,7 @@
 Integers never reach a device: where a function accepts them, they stay exact and wrap around as NumPy's do.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from refinterp.errors import BadInput, InvalidNode
+from refinterp.model import work
 from refinterp.model.dtypes import FLOAT64, is_float
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels import forks, integers
@@ -118,8 +120,12 @@ def matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     """Both of rank 2 or more. Floats may be in their stored type."""
     if a.shape[-1] != b.shape[-2]:
         raise InvalidNode(f"can't multiply shapes {list(a.shape)} and {list(b.shape)}")
+    batch = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    products = math.prod(batch) * a.shape[-2] * a.shape[-1] * b.shape[-1]
     if _is_exact(a) and _is_exact(b):
+        work.spend(work.VISIT * products)
         return integers.matmul(a, b)
+    work.spend(products)
     return active().matmul(a, b, absolute=absolute)
 
 
@@ -130,12 +136,15 @@ def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int,
         raise InvalidNode(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {groups} group(s)")
     if bias is not None and bias.shape != w.shape[:1]:
         raise InvalidNode(f"bias {list(bias.shape)} doesn't fit weights {list(w.shape)}")
+    work.spend(len(x) * w.size * math.prod(window.output) * (work.VISIT if len(w) < 4 * groups else 1))  # else a GEMM
     return active().conv(x, w, None if bias is None else _float64(bias), window, groups, absolute=absolute)
 
 
 def pool(name: Literal["sum", "max"], x: Tensor, window: Window) -> Tensor:
     if x.ndim != len(window.kernel) + 2:
         raise InvalidNode(f"input {list(x.shape)} doesn't fit kernel {list(window.kernel)}")
+    window = window.trimmed(x.shape[2:])
+    work.spend(work.VISIT * math.prod((*x.shape[:2], *window.output, *window.kernel)))
     return active().pool(name, _float64(x), window)
 
 

@@ -30,6 +30,17 @@ class Window:
     before: tuple[int, ...]
     output: tuple[int, ...]
 
+    def trimmed(self, space: tuple[int, ...]) -> "Window":
+        """Without the first and last positions of the kernel that meet an input of this size in no window."""
+        kernel, before = [], []
+        axes = zip(space, self.kernel, self.strides, self.dilations, self.before, self.output, strict=True)
+        for size, taps, stride, dilation, lead, count in axes:
+            first = min(max(0, -((max(count - 1, 0) * stride - lead) // dilation)), taps - 1)
+            last = max(min(taps - 1, (size - 1 + lead) // dilation), first)
+            kernel.append(last - first + 1)
+            before.append(lead - first * dilation)
+        return Window(tuple(kernel), self.strides, self.dilations, tuple(before), self.output)
+
 
 class Kernels(ABC):
     """Arguments are host arrays of any strides, possibly empty or read-only, and are never written to.

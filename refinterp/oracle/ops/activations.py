@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, precision, round_to
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
@@ -181,7 +182,7 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "tanh":  # (1 + tanh z) / 2 is sigmoid(2z), which doesn't cancel
         slope = 2 * math.sqrt(2 / math.pi)
         return _through_gate(x, k.sigmoid(k.mul(x, k.affine(k.mul(x, x), 0.044715 * slope, slope))))
-    raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    raise InvalidNode(f"approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
 @operator("GeGLU", versions=(29,), allowance=_by_gelu)

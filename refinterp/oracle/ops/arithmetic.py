@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT64, is_float, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -89,9 +90,9 @@ def _remainder_bound(step: Step) -> Bounds:
 @operator("Mod", versions=(10, 13, 28), allowance=Rule("elementwise", _remainder_bound, Edge.JUMP))
 def mod(a: Tensor, b: Tensor, *, fmod: int, ctx: Context) -> Tensor:
     if fmod not in (0, 1):
-        raise ValueError(f"fmod must be 0 or 1, not {fmod}")
+        raise InvalidNode(f"fmod must be 0 or 1, not {fmod}")
     if not fmod and is_float(a.dtype) and ctx.version < 28:
-        raise ValueError("before opset 28, floats need fmod=1")
+        raise InvalidNode("before opset 28, floats need fmod=1")
     require_broadcast(a, b)
     return np.fmod(a, b) if fmod else np.mod(a, b)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_half, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed, is_repetitive, widen
@@ -16,6 +17,7 @@ from refinterp.oracle.allowances.sums import Terms, sum_bound
 from refinterp.oracle.context import Context, Subgraph
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.cast import float_type
+from refinterp.oracle.ops.gather import require_within
 from refinterp.oracle.ops.softmax import softmax_bound
 from refinterp.oracle.registry import operator
 
@@ -24,8 +26,10 @@ def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """[batch, token, heads * width] as [batch, head, token, width]. Input of rank 4 already is that."""
     if x.ndim == 4:
         return x
-    if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
-        raise ValueError(f"the shape {list(x.shape)} can't be split into {heads} heads")
+    if heads is None:
+        raise InvalidNode(f"an input of shape {list(x.shape)} needs the number of heads as an attribute")
+    if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
+        raise InvalidNode(f"the shape {list(x.shape)} can't be split into {heads} heads")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
@@ -38,14 +42,14 @@ def grouped_matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     """Adjacent heads of `a` share one head of `b`."""
     (batch, heads, rows, width), shared = a.shape, b.shape[1]
     if b.ndim != 4 or len(b) != batch or shared < 1 or heads % shared:
-        raise ValueError(f"the heads of {list(a.shape)} can't share those of {list(b.shape)}")
+        raise InvalidNode(f"the heads of {list(a.shape)} can't share those of {list(b.shape)}")
     require_size((batch, heads, rows, b.shape[3]))
     product = k.matmul(a.reshape(batch, shared, heads // shared * rows, width), b, absolute=absolute)
     return product.reshape(batch, heads, rows, b.shape[3])
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
-    factor = 1 / math.sqrt(query.shape[3]) if scale is None else scale
+    factor = 1 / math.sqrt(query.shape[3] or 1) if scale is None else scale
     return k.mul(grouped_matmul(query, key.swapaxes(2, 3)), factor)
 
 
@@ -68,7 +72,7 @@ def _visible(shape: tuple[int, ...], cached: int, lengths: Tensor | None, left: 
     """Which keys each query may see by its position. A negative window size is no limit."""
     batch, _, queries, keys = shape
     if lengths is not None and (lengths.shape != (batch,) or ((lengths < 0) | (lengths > keys)).any()):
-        raise ValueError(f"nonpad_kv_seqlen must be {batch} numbers between 0 and {keys}")
+        raise InvalidNode(f"nonpad_kv_seqlen must be {batch} numbers between 0 and {keys}")
     valid = keys if lengths is None else lengths.reshape(batch, 1, 1, 1)
     ahead = np.arange(keys) - np.arange(queries)[:, None] - (cached if lengths is None else valid - queries)
     return (np.arange(keys) < valid) & ((left < 0) | (-ahead <= left)) & ((right < 0) | (ahead <= right))
@@ -107,9 +111,9 @@ def _attend(
 ) -> _Attended:
     _softmax_type(softmax_precision, FLOAT32)
     if qk_matmul_output_mode not in range(4) or min(left_window_size, right_window_size) < -1:
-        raise ValueError("qk_matmul_output_mode must be 0 to 3, and a window size at least -1")
+        raise InvalidNode("qk_matmul_output_mode must be 0 to 3, and a window size at least -1")
     if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
-        raise ValueError("past_key and past_value go together, and not with nonpad_kv_seqlen")
+        raise InvalidNode("past_key and past_value go together, and not with nonpad_kv_seqlen")
     query, key, value = (
         split_heads(query, q_num_heads),
         split_heads(key, kv_num_heads),
@@ -193,7 +197,7 @@ def _modified(x: Tensor, modifier: Subgraph | None, dtype: np.dtype) -> Tensor:
         return x
     (result,) = modifier.run([Typed(x, dtype)])
     if result.data.shape != x.shape:
-        raise ValueError(f"a modifier turns the shape {list(x.shape)} into {list(result.data.shape)}")
+        raise InvalidNode(f"a modifier turns the shape {list(x.shape)} into {list(result.data.shape)}")
     return widen(result.data)
 
 
@@ -236,10 +240,11 @@ def rotary_embedding(
     width = rotary_embedding_dim or heads.shape[3]
     if positions is not None:
         if (positions < 0).any():
-            raise ValueError("a position is negative")
+            raise InvalidNode("a position is negative")
+        require_within(positions, min(cos.shape[:1] + sin.shape[:1], default=0))
         cos, sin = cos[positions], sin[positions]
     if width > heads.shape[3] or cos.ndim != 3 or cos.shape != sin.shape or 2 * cos.shape[2] != width:
-        raise ValueError(
+        raise InvalidNode(
             f"caches of {list(cos.shape)} and {list(sin.shape)} can't rotate {width} elements of each head"
         )
     first, second = (

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 
@@ -20,13 +21,13 @@ def require_broadcast(*operands: Tensor) -> None:
 def require_fit(x: Tensor, shape: tuple[int, ...]) -> None:
     """Unidirectional broadcasting: only `x` may be stretched."""
     if x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1], strict=False)):
-        raise ValueError(f"shape {list(x.shape)} can't be broadcast to {list(shape)}")
+        raise InvalidNode(f"shape {list(x.shape)} can't be broadcast to {list(shape)}")
 
 
 def require_same_shape(first: Tensor, *others: Tensor) -> None:
     for other in others:
         if other.shape != first.shape:
-            raise ValueError(f"shapes {list(first.shape)} and {list(other.shape)} must be equal")
+            raise InvalidNode(f"shapes {list(first.shape)} and {list(other.shape)} must be equal")
 
 
 def aligned(a: Tensor, b: Tensor, broadcast: int | None = None, axis: int | None = None) -> tuple[Tensor, Tensor]:
@@ -39,7 +40,7 @@ def aligned(a: Tensor, b: Tensor, broadcast: int | None = None, axis: int | None
         if axis is not None and b.size != 1:
             trailing = a.ndim - b.ndim - np.lib.array_utils.normalize_axis_index(axis, a.ndim)
             if trailing < 0:
-                raise ValueError(f"shape {list(b.shape)} doesn't fit in {list(a.shape)} from axis {axis}")
+                raise InvalidNode(f"shape {list(b.shape)} doesn't fit in {list(a.shape)} from axis {axis}")
             b = b.reshape(b.shape + (1,) * trailing)
         require_fit(b, a.shape)
     return a, b

@@ -8,13 +8,12 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import (
     FLOAT32,
     FLOAT64,
     STRING,
-    from_onnx,
     is_float,
     is_integer,
     is_native,
@@ -24,6 +23,7 @@ from refinterp.model.dtypes import (
 from refinterp.model.values import Data, Tensor, Typed, narrow, widen
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step, discrete, exact
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.integers import fits, to_integer
 from refinterp.oracle.registry import operator
@@ -40,17 +40,9 @@ TRUNCATED_SMALL_INTEGERS = Reading(
 _NUMBER = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.IGNORECASE | re.ASCII)
 
 
-def element_type(code: int | str) -> np.dtype:
-    """The type that an attribute names: by its number, or in Cast-1 by its name."""
-    try:
-        return from_onnx(onnx.TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code)
-    except (KeyError, ValueError):
-        raise ValueError(f"{code!r} is not an element type") from None
-
-
 def float_type(code: int) -> np.dtype:
-    if not is_float(dtype := element_type(code)):
-        raise ValueError(f"it needs a floating-point type, not {dtype}")
+    if not is_float(dtype := named_type(code)):
+        raise InvalidNode(f"it needs a floating-point type, not {dtype}")
     return dtype
 
 
@@ -82,7 +74,7 @@ def _to_power_of_two(x: Tensor, *, saturate: bool, round_mode: str) -> Tensor:
     mantissa, exponent = np.frexp(np.clip(size, low, high))
     goes_up = {"up": mantissa > 0.5, "down": False, "nearest": mantissa >= 0.75}
     if round_mode not in goes_up:
-        raise ValueError(f"round_mode must be 'up', 'down' or 'nearest', not {round_mode!r}")
+        raise InvalidNode(f"round_mode must be 'up', 'down' or 'nearest', not {round_mode!r}")
     valid = ~np.isnan(size) if saturate else (size >= low) & (size <= high)
     return np.where(valid, exponent + 126 + goes_up[round_mode], 255).astype(np.uint8).view(E8M0)
 
@@ -91,7 +83,7 @@ def _parse(texts: Tensor, dtype: np.dtype) -> Tensor:
     """Numbers on their way to `dtype`: float64, or for an integer type 64-bit integers, which keep every digit."""
     for text in texts.flat:
         if not _NUMBER.fullmatch(text):
-            raise ValueError(f"{text!r} is not a number")
+            raise InvalidNode(f"{text!r} is not a number")
     if is_integer(dtype):
         whole = [int(Decimal(text)) % 2**64 if abs(float(text)) <= 2**64 else 0 for text in texts.flat]
         return np.array(whole, np.uint64).reshape(texts.shape)
@@ -120,7 +112,7 @@ def _to_float64_for_rounding(x: Tensor) -> Tensor:
 
 def _convert(x: Typed, dtype: np.dtype, ctx: Context, saturate: int = 1, round_mode: str = "up") -> Tensor:
     if "c" in (x.dtype.kind, dtype.kind):
-        raise ValueError("complex numbers can't be cast")
+        raise InvalidNode("complex numbers can't be cast")
     if _only_widens(x.dtype, dtype):
         return x.data if x.data.dtype == FLOAT64 else x.data.astype(dtype, copy=False)
     if dtype == STRING:
@@ -188,7 +180,7 @@ _conversion = Rule("exact", edge=Edge.JUMP, select=_rule_of_conversion)
 
 @operator("Cast", versions=(1, 6, 9, 13, 19, 21, 23, 24, 25, 28), allowance=_conversion)
 def cast(x: Typed, *, to: int | str, ctx: Context, **rounding: Any) -> Typed:
-    dtype = element_type(to)
+    dtype = named_type(to)
     return Typed(_convert(x, dtype, ctx, **rounding), dtype)
 
 
@@ -199,7 +191,7 @@ def cast_like(x: Typed, model: Typed, *, ctx: Context, **rounding: Any) -> Typed
 
 @operator("BitCast", versions=(26,), allowance=discrete)
 def bit_cast(x: Typed, *, to: int) -> Typed:
-    dtype = element_type(to)
+    dtype = named_type(to)
     if STRING in (x.dtype, dtype) or bit_width(x.dtype) != bit_width(dtype):
-        raise ValueError(f"{x.dtype} can't be read as {dtype}: they must be numbers of the same width")
+        raise InvalidNode(f"{x.dtype} can't be read as {dtype}: they must be numbers of the same width")
     return Typed(narrow(x).view(dtype), dtype)

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, STRING, from_onnx, is_float, is_representable, precision, round_to
+from refinterp.errors import InvalidNode
+from refinterp.model.dtypes import FLOAT32, STRING, is_float, is_representable, precision, round_to
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.registry import Stored, operator
 
@@ -26,22 +28,22 @@ def zero_of(dtype: np.dtype) -> Tensor:
 @operator("Constant", versions=(1, 9, 11, 12, 13, 19, 21, 23, 24, 25), allowance=exact)
 def constant(**attributes: Any) -> Tensor:
     if len(attributes) != 1:
-        raise ValueError(f"it needs exactly one value attribute, but has {sorted(attributes)}")
+        raise InvalidNode(f"it needs exactly one value attribute, but has {sorted(attributes)}")
     [(name, value)] = attributes.items()
     return np.asarray(value, _CONSTANT_TYPES.get(name))
 
 
 @operator("ConstantOfShape", versions=(9, 20, 21, 23, 24, 25), allowance=exact)
 def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
-    require_size(shape)
-    return np.broadcast_to(np.zeros((), FLOAT32) if value is None else value.reshape(()), shape.tolist())
+    require_size(dims := shape.ravel().tolist())
+    return np.broadcast_to(np.zeros((), FLOAT32) if value is None else value.reshape(()), dims)
 
 
 @operator("EyeLike", versions=(9, 22), allowance=exact)
 def eye_like(x: Stored, *, k: int, dtype: int | None = None, ctx: Context) -> Tensor:
     if x.ndim != 2:
-        raise ValueError(f"its input must have rank 2, not {x.ndim}")
-    return np.eye(x.shape[0], x.shape[1], k, ctx.input_types[0] if dtype is None else from_onnx(dtype))
+        raise InvalidNode(f"its input must have rank 2, not {x.ndim}")
+    return np.eye(x.shape[0], x.shape[1], k, ctx.input_types[0] if dtype is None else named_type(dtype))
 
 
 @operator("Shape", versions=(1, 13, 15, 19, 21, 23, 24, 25), allowance=exact)
@@ -63,7 +65,7 @@ RANGE_LENGTH = Reading(
 
 
 def _working_type(declared: np.dtype, stash_type: int) -> np.dtype:
-    return from_onnx(stash_type) if declared.itemsize == 2 else declared
+    return named_type(stash_type) if declared.itemsize == 2 else declared
 
 
 def _repeated_addition(step: Step) -> Bounds:
@@ -81,7 +83,7 @@ def _repeated_addition(step: Step) -> Bounds:
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, ctx: Context) -> Tensor:
     start, limit, delta = start.reshape(()), limit.reshape(()), delta.reshape(())
     if delta == 0:
-        raise ValueError("delta is 0")
+        raise InvalidNode("delta is 0")
     if is_float(start.dtype):
         length = _float_length(limit - start, delta, _working_type(ctx.input_types[0] or FLOAT32, stash_type), ctx)
     else:

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 import numpy as np
 import onnx
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.dtypes import FLOAT32
 from refinterp.model.graph import Node, element_type
 from refinterp.model.limits import ITERATIONS, require_size
@@ -66,7 +68,7 @@ class _Collector:
 
 def _collectors(body: Subgraph, carried: int) -> list[_Collector]:
     if len(body.proto.output) < carried:
-        raise ValueError(f"its body has {len(body.proto.output)} outputs, but needs at least {carried}")
+        raise InvalidNode(f"its body has {len(body.proto.output)} outputs, but needs at least {carried}")
     return [_Collector(declaration) for declaration in body.proto.output[carried:]]
 
 
@@ -80,15 +82,22 @@ def _counting_iterations() -> Iterator[None]:
     """Nested loops share the count of the outermost, or they could multiply the limit."""
     token = _iterations.set(_iterations.get(itertools.count(1)))
     try:
-        yield
+        with work.metered():
+            yield
     finally:
         _iterations.reset(token)
 
 
-def _iterate(body: Subgraph, inputs: Sequence[Typed], collectors: Sequence[_Collector]) -> list[Typed]:
-    """Run the body once. Its last outputs go to the collectors, and the rest are returned."""
+def _iterate(body: Subgraph, inputs: Sequence[Typed], collectors: Sequence[_Collector], left: int = 0) -> list[Typed]:
+    """Run the body once. Its last outputs go to the collectors, and the rest are returned.
+
+    `left` iterations are sure to follow. If they would pass the limit on work at this rate, they are not waited for.
+    """
     ITERATIONS.require(next(_iterations.get()), "the number of iterations")
-    outputs = body.run(inputs)
+    with work.metered() as meter:
+        before = meter.spent
+        outputs = body.run(inputs)
+    work.require_work(meter.spent + left * (meter.spent - before))
     carried = len(outputs) - len(collectors)
     for collector, value in zip(collectors, outputs[carried:], strict=True):
         collector.add(value)
@@ -130,30 +139,31 @@ def loop(
     for iteration in range(trips):
         if condition is not None and not keep_going.item():
             break
-        if trips > limit and iteration == 1 and (condition is None or not _condition_can_change(body.proto)):
+        is_fixed = iteration == 1 and (condition is None or not _condition_can_change(body.proto))
+        if is_fixed:
             ITERATIONS.require(trips, what)
         counters = map(_single, (np.array(iteration, np.int64), keep_going), body.proto.input)
-        (keep_going, _), *state = _iterate(body, [*counters, *state], collectors)
+        (keep_going, _), *state = _iterate(body, [*counters, *state], collectors, (trips - 2) * is_fixed)
     _note_empty_outputs(collectors, len(initial), ctx)
     return *state, *(collector.stacked() for collector in collectors)
 
 
 def _flags(given: Sequence[int] | None, count: int) -> Sequence[int]:
     if given and len(given) != count:
-        raise ValueError(f"it has {len(given)} axes or directions for {count} tensors")
+        raise InvalidNode(f"it has {len(given)} axes or directions for {count} tensors")
     return given or [0] * count
 
 
 def _state_count(inputs: Sequence[Typed], num_scan_inputs: int) -> int:
     if not 1 <= num_scan_inputs <= len(inputs):
-        raise ValueError(f"num_scan_inputs is {num_scan_inputs}, but it has {len(inputs)} inputs")
+        raise InvalidNode(f"num_scan_inputs is {num_scan_inputs}, but it has {len(inputs)} inputs")
     return len(inputs) - num_scan_inputs
 
 
 def _common_length(values: Sequence[Typed]) -> int:
     lengths = {len(value.data) for value in values}
     if len(lengths) != 1:
-        raise ValueError(f"the inputs that it iterates over differ in length: {sorted(lengths)}")
+        raise InvalidNode(f"the inputs that it iterates over differ in length: {sorted(lengths)}")
     [length] = lengths
     ITERATIONS.require(length, f"a sequence of length {length:,}")
     return length
@@ -178,8 +188,9 @@ def scan(
         for value, axis, backward in zip(inputs[carried:], axes, directions, strict=True)
     ]
     collectors, state = _collectors(body, carried), list(inputs[:carried])
-    for step in range(_common_length(scanned)):
-        state = _iterate(body, [*state, *(Typed(x[step, ...], dtype) for x, dtype in scanned)], collectors)
+    for step in range(steps := _common_length(scanned)):
+        rows = [Typed(x[step, ...], dtype) for x, dtype in scanned]
+        state = _iterate(body, [*state, *rows], collectors, steps - step - 1)
     _note_empty_outputs(collectors, carried, ctx)
     axes, directions = _flags(scan_output_axes, len(collectors)), _flags(scan_output_directions, len(collectors))
     return *state, *map(_Collector.stacked, collectors, axes, directions)
@@ -201,7 +212,7 @@ def scan_over_batch(
     for item in range(_common_length(inputs)):
         length = longest if lengths is None else int(lengths[item])
         if not 0 <= length <= longest:
-            raise ValueError(f"sequence length {length} is not within 0 to {longest}")
+            raise InvalidNode(f"sequence length {length} is not within 0 to {longest}")
         state = [Typed(x[item, ...], dtype) for x, dtype in inputs[:carried]]
         scanned = [Typed(x[item, :length], dtype) for x, dtype in inputs[carried:]]
         results = scan(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import is_half
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, widen
@@ -38,7 +39,7 @@ NEGATIVE_PADDING = Reading(
 
 def kernel_of(w: Tensor, kernel_shape: Sequence[int] | None) -> tuple[int, ...]:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise ValueError(f"kernel_shape {list(kernel_shape)} doesn't match weights {list(w.shape)}")
+        raise InvalidNode(f"kernel_shape {list(kernel_shape)} doesn't match weights {list(w.shape)}")
     return windows.spatial_shape(w)
 
 
@@ -50,7 +51,7 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return y
     if bias.shape != y.shape[1:2]:
-        raise ValueError(f"bias {list(bias.shape)} doesn't fit {y.shape[1]} output channels")
+        raise InvalidNode(f"bias {list(bias.shape)} doesn't fit {y.shape[1]} output channels")
     return k.add(y, bias.reshape(-1, *[1] * (y.ndim - 2)))
 
 
@@ -156,7 +157,7 @@ def conv_transpose(
     """Each input element adds a copy of its filters to the output, which the pads then crop."""
     space, kernel, rank = windows.spatial_shape(x), kernel_of(w, kernel_shape), x.ndim - 2
     if x.ndim != w.ndim or x.shape[1] != len(w) or group < 1 or len(w) % group:
-        raise ValueError(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {group} group(s)")
+        raise InvalidNode(f"input {list(x.shape)} and weights {list(w.shape)} don't fit in {group} group(s)")
     strides = windows.per_axis("strides", strides, rank, 1)
     dilations = windows.per_axis("dilations", dilations, rank, 1)
     spans, extra = windows.extents(kernel, dilations), windows.per_axis("output_padding", output_padding, rank, 0)
@@ -184,7 +185,7 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry
     window = windows.sliding_window(image_shape.tolist(), block_shape.tolist(), **geometry)
     block, blocks = math.prod(window.kernel), math.prod(window.output)
     if columns.ndim != 3 or columns.shape[1] % block or columns.shape[2] != blocks:
-        raise ValueError(f"input {list(columns.shape)} doesn't hold {blocks} blocks of {block} elements")
+        raise InvalidNode(f"input {list(columns.shape)} doesn't hold {blocks} blocks of {block} elements")
     columns = columns.reshape(len(columns), columns.shape[1] // block, *window.kernel, *window.output)
     return _overlap_add(columns, window, image_shape.tolist())
 
@@ -213,12 +214,12 @@ def causal_conv_with_state(
     absolute: bool = False,
 ) -> tuple[Tensor, Tensor]:
     if activation not in ("none", "silu", "swish"):
-        raise ValueError(f"activation can't be {activation!r}")
+        raise InvalidNode(f"activation can't be {activation!r}")
     batch, channels, length = x.shape
     state_shape = (batch, channels, (w.shape[2] - 1) * dilation)
     require_size(state_shape)
     if w.shape[:2] != (channels, 1) or (past is not None and past.shape != state_shape):
-        raise ValueError(f"input {list(x.shape)} needs weights [{channels}, 1, k] and a state {list(state_shape)}")
+        raise InvalidNode(f"input {list(x.shape)} needs weights [{channels}, 1, k] and a state {list(state_shape)}")
     history = np.concatenate([np.zeros(state_shape) if past is None else past, x], axis=2)
     z = conv(history, w, bias, group=channels, dilations=[dilation], absolute=absolute)
     return z if activation == "none" else k.mul(z, k.sigmoid(z)), history[:, :, length:]

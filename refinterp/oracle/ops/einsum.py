@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Step
@@ -40,7 +41,7 @@ def _labels(term: str, rank: int) -> list[str]:
     before, ellipsis, after = term.partition("...")
     hidden = rank - len(before) - len(after)
     if not _TERM.fullmatch(term) or hidden < 0 or (hidden and not ellipsis):
-        raise ValueError(f"the term {term!r} doesn't describe {rank} axes")
+        raise InvalidNode(f"the term {term!r} doesn't describe {rank} axes")
     return [*before, *map(str, range(hidden, 0, -1)), *after]
 
 
@@ -49,7 +50,7 @@ def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[_Operand], li
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(tensors):
-        raise ValueError(f"the equation has {len(terms)} terms for {len(tensors)} inputs")
+        raise InvalidNode(f"the equation has {len(terms)} terms for {len(tensors)} inputs")
     operands = [_diagonal(x, _labels(term, x.ndim)) for term, x in zip(terms, tensors, strict=True)]
     sizes: dict[str, int] = {}
     for x, labels in operands:
@@ -60,7 +61,7 @@ def _parse(equation: str, tensors: Sequence[Tensor]) -> tuple[list[_Operand], li
     hidden = sum(map(str.isdigit, sizes)) if "..." in right else 0
     output = _labels(right, sum(map(str.isalpha, right)) + hidden)
     if len(set(output)) < len(output) or not sizes.keys() >= set(output):
-        raise ValueError(f"each label of the output {right!r} must occur once there, and in an input")
+        raise InvalidNode(f"each label of the output {right!r} must occur once there, and in an input")
     return operands, output, sizes
 
 
@@ -71,7 +72,7 @@ def _diagonal(x: Tensor, labels: list[str]) -> _Operand:
             first = labels.index(label)
             second = labels.index(label, first + 1)
             if x.shape[first] != x.shape[second]:
-                raise ValueError(f"the axes labelled {label!r} differ in length")
+                raise InvalidNode(f"the axes labelled {label!r} differ in length")
             x = x.diagonal(0, first, second)
             labels = [other for axis, other in enumerate(labels) if axis not in (first, second)] + [label]
     return _Operand(x, labels)

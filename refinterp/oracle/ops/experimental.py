@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import onnx
 
-from refinterp.model.dtypes import from_onnx
+from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.elementwise import approximated, by_rounded_factor
 from refinterp.oracle.allowances.rules import by_sensitivity, discrete, exact
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.ops.activations import softplus, thresholded_relu
 from refinterp.oracle.ops.constants import constant_of_shape
 from refinterp.oracle.ops.shapes import integers
@@ -36,7 +37,7 @@ def affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
 @operator("ImageScaler", versions=(1,), allowance=by_sensitivity)
 def image_scaler(x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = ()) -> Tensor:
     if x.ndim != 4 or len(bias) not in (0, x.shape[1]):
-        raise ValueError(f"{len(bias)} biases don't fit the channels of {list(x.shape)}")
+        raise InvalidNode(f"{len(bias)} biases don't fit the channels of {list(x.shape)}")
     return k.add(k.mul(x, scale), np.reshape(bias or 0.0, (-1, 1, 1)))
 
 
@@ -62,7 +63,7 @@ def crop(x: Stored, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tens
     (_, _, rows, columns), (left, top, right, bottom) = x.shape, border
     height, width = scale or (rows - top - bottom, columns - left - right)
     if min(left, top, height, width) < 0 or top + height > rows or left + width > columns:
-        raise ValueError(f"border {list(border)} and scale {list(scale)} don't fit {list(x.shape)}")
+        raise InvalidNode(f"border {list(border)} and scale {list(scale)} don't fit {list(x.shape)}")
     return x[:, :, top : top + height, left : left + width]
 
 
@@ -78,4 +79,4 @@ def constant_fill(
 ) -> Tensor:
     if x is not None:
         shape = [*(integers(x) if input_as_shape else x.shape), *extra_shape]
-    return constant_of_shape(np.array(shape, np.int64), value=np.array(value).astype(from_onnx(dtype)))
+    return constant_of_shape(np.array(shape, np.int64), value=np.array(value).astype(named_type(dtype)))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -82,9 +83,9 @@ def _inverse(z: Tensor) -> Tensor:
 def _transform(z: Tensor, n: int, *, onesided: int, inverse: int = 0) -> Tensor:
     """Along the axis before the last."""
     if n < 1:
-        raise ValueError(f"a transform can't have length {n}")
+        raise InvalidNode(f"a transform can't have length {n}")
     if z.shape[-1] not in ((2 if inverse else 1,) if onesided else (1, 2)):
-        raise ValueError(f"the last axis can't have {z.shape[-1]} parts with onesided={onesided}, inverse={inverse}")
+        raise InvalidNode(f"the last axis can't have {z.shape[-1]} parts with onesided={onesided}, inverse={inverse}")
     signal = _resized(z, n)
     if not inverse:
         return _forward(signal)[..., : n // 2 + 1 if onesided else n, :]
@@ -122,7 +123,7 @@ def dft(
     """`axis` is an attribute in opset 17."""
     along = np.lib.array_utils.normalize_axis_index(-2 if axis is None else np.asarray(axis).item(), x.ndim)
     if along == x.ndim - 1:
-        raise ValueError("the last axis holds the real and imaginary parts, and can't be transformed")
+        raise InvalidNode("the last axis holds the real and imaginary parts, and can't be transformed")
     whole = 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along]
     n = whole if length is None else length.item()
     return np.moveaxis(_transform(np.moveaxis(x, along, -2), n, onesided=onesided, inverse=inverse), -2, along)
@@ -135,11 +136,11 @@ def stft(
     if signal.ndim == 2:  # PyTorch exports a real signal without the last axis, and runtimes accept it
         signal = signal[..., None]
     if signal.ndim != 3:
-        raise ValueError(f"the signal must be [batch, length, 1 or 2], not {list(signal.shape)}")
+        raise InvalidNode(f"the signal must be [batch, length, 1 or 2], not {list(signal.shape)}")
     hop = frame_step.item()
     n = length.item() if length is not None else signal.shape[1] if window is None else window.size
     if hop < 1 or not 0 < n <= signal.shape[1] or (window is not None and window.shape != (n,)):
-        raise ValueError(f"frames of {n} in steps of {hop} don't fit the window or the {signal.shape[1]} samples")
+        raise InvalidNode(f"frames of {n} in steps of {hop} don't fit the window or the {signal.shape[1]} samples")
     frames = np.lib.stride_tricks.sliding_window_view(signal, n, 1)[:, ::hop].swapaxes(-1, -2)
     require_size(frames.shape)
     return _transform(frames if window is None else k.mul(frames, window[:, None]), n, onesided=onesided)

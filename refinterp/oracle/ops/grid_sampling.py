@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.dtypes import is_float, is_representable, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
@@ -30,7 +32,7 @@ CUBIC_BORDER = Reading(
 def _mode(mode: str, version: int) -> str:
     names = {"nearest": "nearest"} | {("bi" if version == 16 else "") + name: name for name in RADIUS}
     if mode not in names:
-        raise ValueError(f"GridSample-{version} has the modes {', '.join(names)}, not {mode!r}")
+        raise InvalidNode(f"GridSample-{version} has the modes {', '.join(names)}, not {mode!r}")
     return names[mode]
 
 
@@ -86,9 +88,9 @@ def grid_sample(
 ) -> Tensor:
     space, mode = windows.spatial_shape(x), _mode(mode, ctx.version)
     if padding_mode not in ("zeros", "border", "reflection"):
-        raise ValueError(f"padding_mode can't be {padding_mode!r}")
+        raise InvalidNode(f"padding_mode can't be {padding_mode!r}")
     if grid.ndim != x.ndim or len(grid) != len(x) or grid.shape[-1] != len(space):
-        raise ValueError(f"grid {list(grid.shape)} doesn't fit input {list(x.shape)}")
+        raise InvalidNode(f"grid {list(grid.shape)} doesn't fit input {list(x.shape)}")
     shape = (*x.shape[:2], *grid.shape[1:-1])
     require_size(shape)
     if 0 in shape:
@@ -131,7 +133,7 @@ def _affine_grid_bound(step: Step) -> Bounds:
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
     batch, _, *space = size.tolist()
     if len(space) not in (2, 3) or theta.shape != (batch, len(space), len(space) + 1):
-        raise ValueError(f"theta {list(theta.shape)} doesn't fit the size {size.tolist()}")
+        raise InvalidNode(f"theta {list(theta.shape)} doesn't fit the size {size.tolist()}")
     require_size((max(batch, 1), *space, len(space)))
     lines = [(2 * np.arange(n) + 1 - n) / max(n - 1 if align_corners else n, 1) for n in space]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(space)], axis=-1)
@@ -182,9 +184,9 @@ def deform_conv(
     window = windows.sliding_window(windows.spatial_shape(x), convolution.kernel_of(w, kernel_shape), **geometry)
     (batch, channels), rank, count, output = x.shape[:2], x.ndim - 2, math.prod(window.kernel), window.output
     if offset_group < 1 or channels % offset_group or offset.shape != (batch, offset_group * count * rank, *output):
-        raise ValueError(f"offset {list(offset.shape)} doesn't fit an output of {list(output)} and offset_group")
+        raise InvalidNode(f"offset {list(offset.shape)} doesn't fit an output of {list(output)} and offset_group")
     if mask is not None and mask.shape != (batch, offset_group * count, *output):
-        raise ValueError(f"mask {list(mask.shape)} doesn't fit offset {list(offset.shape)}")
+        raise InvalidNode(f"mask {list(mask.shape)} doesn't fit offset {list(offset.shape)}")
     require_size((batch, channels, count, *output))
     points = math.prod(output)
     taps = np.indices(window.kernel).reshape(rank, count).T * window.dilations
@@ -193,6 +195,7 @@ def deform_conv(
 
     images = x.reshape(batch, offset_group, channels // offset_group, *x.shape[2:])
     samples, unit = np.empty((*images.shape[:3], count, points)), precision(ctx.input_types[0]).unit
+    work.spend(4 * work.PYTHON_STEP * batch * offset_group)
     for image in np.ndindex(batch, offset_group):
         samples[image] = _deformed_samples(images[image], positions[image].swapaxes(0, 1), unit, probe)
     if mask is not None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
@@ -33,7 +34,7 @@ def _open(stream: Tensor) -> "Image | None":
     try:
         return Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS)
     except Image.DecompressionBombError as error:
-        raise ValueError(f"the image is too large: {error}") from error
+        raise InvalidNode(f"the image is too large: {error}") from error
     except (OSError, ValueError):
         return None
 
@@ -51,7 +52,7 @@ def _decoder_levels(step: Step) -> Bounds:
 def image_decoder(stream: Tensor, *, pixel_format: str, ctx: Context) -> Tensor:
     """A stream that can't be decoded gives an empty image."""
     if pixel_format not in ("RGB", "BGR", "Grayscale"):
-        raise ValueError(f"pixel_format {pixel_format!r} is not defined")
+        raise InvalidNode(f"pixel_format {pixel_format!r} is not defined")
     mode, channels = ("L", 1) if pixel_format == "Grayscale" else ("RGB", 3)
     empty = np.empty((0, 0, channels), np.uint8)
     if (image := _open(stream)) is None:

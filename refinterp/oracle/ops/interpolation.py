@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_integer, precision
 from refinterp.model.values import Tensor, distance, widen
 from refinterp.oracle import kernels as k
@@ -66,6 +67,8 @@ def taps_around(coordinates: Tensor, mode: str, *, a: float = -0.75, stretch: fl
 
 def read(image: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """[C, *space] at one index array per spatial axis. Zero outside."""
+    if 0 in image.shape[1:]:
+        raise InvalidNode(f"there is nothing to sample in an image of shape {list(image.shape)}")
     axes = list(zip(indices, image.shape[1:], strict=True))
     inside = reduce(np.logical_and, ((index >= 0) & (index < size) for index, size in axes))
     values = image[:, *(np.clip(index, 0, size - 1) for index, size in axes)]
@@ -91,7 +94,7 @@ def in_floats(interpolate: Callable[[Tensor], Tensor], x: Tensor, to_whole: Call
         real, imaginary = (interpolate(part.astype(FLOAT64)) for part in (x.real, x.imag))
         return (real + 1j * imaginary).astype(x.dtype)
     if not is_integer(x.dtype):
-        raise ValueError("booleans and strings can only take their nearest element")
+        raise InvalidNode("booleans and strings can only take their nearest element")
     low, high = integer_range(x.dtype)
     return np.clip(to_whole(interpolate(x.astype(FLOAT64))), low, np.nextafter(high + 1, 0)).astype(x.dtype)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -21,7 +23,7 @@ _along_rows = sum_of_products(lambda step: step.inputs[0].shape[-1])
 def matmul(a: Stored, b: Stored, *, absolute: bool = False) -> Tensor:
     """As in NumPy, a vector is a row on the left and a column on the right."""
     if not (a.ndim and b.ndim):
-        raise ValueError("scalars have no matrix product")
+        raise InvalidNode("scalars have no matrix product")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     batch = left.shape[:-2] if right.ndim == 2 else np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     require_size((*batch, left.shape[-2], right.shape[-1]))
@@ -50,7 +52,7 @@ def gemm(
     absolute: bool = False,
 ) -> Tensor:
     if b.ndim != 2:
-        raise ValueError(f"B must be a matrix, but has shape {list(b.shape)}")
+        raise InvalidNode(f"B must be a matrix, but has shape {list(b.shape)}")
     product = matmul(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b, absolute=absolute)
     y = _scaled(product, abs(alpha) if absolute else alpha)
     if c is not None:
@@ -64,7 +66,7 @@ def gemm(
 def gemm_of_matrices(a: Stored, b: Stored, c: Tensor | None = None, *, broadcast: int = 1, **attributes: Any) -> Tensor:
     """Before opset 29 A is a matrix, and before opset 7 C is broadcast only on request."""
     if a.ndim != 2:
-        raise ValueError(f"A must be a matrix, but has shape {list(a.shape)}")
+        raise InvalidNode(f"A must be a matrix, but has shape {list(a.shape)}")
     y = gemm(a, b, c, **attributes)
     if not broadcast and c is not None:
         require_same_shape(y, c)
@@ -76,13 +78,13 @@ def grouped_matmul(
     x: Stored, weights: Stored, groups: Tensor, bias: Tensor | None = None, *, transB: int, absolute: bool = False
 ) -> Tensor:
     if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or len(x) != len(groups):
-        raise ValueError("the input must be [M, K], the weights [G, K, N] and the group indices [M, S]")
+        raise InvalidNode("the input must be [M, K], the weights [G, K, N] and the group indices [M, S]")
     matrices = weights.swapaxes(1, 2) if transB else weights
     count, _, width = matrices.shape
     if bias is not None and bias.shape != (count, width):
-        raise ValueError(f"the bias must have shape {[count, width]}, not {list(bias.shape)}")
+        raise InvalidNode(f"the bias must have shape {[count, width]}, not {list(bias.shape)}")
     if ((groups < 0) | (groups >= count)).any():
-        raise ValueError(f"group indices must lie in [0, {count})")
+        raise InvalidNode(f"group indices must lie in [0, {count})")
     require_size((*groups.shape, width))
     y = np.empty((*groups.shape, width))
     for group in np.unique(groups):
@@ -96,9 +98,10 @@ def grouped_matmul(
 def det(x: Tensor) -> Tensor:
     """Gaussian elimination with partial pivoting, on all the matrices at once."""
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-        raise ValueError(f"shape {list(x.shape)} doesn't hold square matrices")
+        raise InvalidNode(f"shape {list(x.shape)} doesn't hold square matrices")
     rest = x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]).copy()
     each, product = np.arange(len(rest)), np.ones(len(rest))
+    work.spend(x.shape[-1] * (work.PYTHON_STEP + work.VISIT * x.size))
     while rest.shape[1]:
         best = np.abs(rest[:, :, 0]).argmax(1)
         row = rest[each, best]

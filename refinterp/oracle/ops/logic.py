@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step, discrete, exact
@@ -55,7 +56,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
         return np.where(_shifts_everything_out(amount), 0, x << amount)
     if direction == "RIGHT":
         return np.where(_shifts_everything_out(amount), -(x < 0).astype(x.dtype), x >> amount)
-    raise ValueError(f"direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+    raise InvalidNode(f"direction must be 'LEFT' or 'RIGHT', not {direction!r}")
 
 
 @operator("IsNaN", versions=(9, 13, 20), allowance=discrete)

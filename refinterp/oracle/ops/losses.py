@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
@@ -26,9 +27,9 @@ def _weighted(
     """Each label's value times its weight, and that weight. Both are zero for an ignored label."""
     classes, counted = values.shape[1], labels != ignore_index
     if labels.shape != values.shape[:1] + values.shape[2:] or (weights is not None and weights.shape != (classes,)):
-        raise ValueError(f"the labels {list(labels.shape)} or the weights don't fit input {list(values.shape)}")
+        raise InvalidNode(f"the labels {list(labels.shape)} or the weights don't fit input {list(values.shape)}")
     if (counted & ((labels < 0) | (labels >= classes))).any():
-        raise ValueError(f"a label lies outside the {classes} classes")
+        raise InvalidNode(f"a label lies outside the {classes} classes")
     labels = np.where(counted, labels, 0)
     chosen = np.where(counted, np.take_along_axis(values, labels[:, None], axis=1)[:, 0], 0.0)
     applied = np.where(counted, 1.0 if weights is None else weights[labels], 0.0)
@@ -72,7 +73,7 @@ def negative_log_likelihood_loss(
     ignore_index: int | None = None,
 ) -> Tensor:
     if reduction not in ("none", "sum", "mean"):
-        raise ValueError(f"reduction can't be {reduction!r}")
+        raise InvalidNode(f"reduction can't be {reduction!r}")
     losses, applied = _weighted(-log_probabilities, labels, weights, ignore_index)
     if reduction == "none":
         return losses

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, is_float, is_representable
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed
@@ -17,6 +18,7 @@ from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, discret
 from refinterp.oracle.allowances.sums import sum_of_terms
 from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops.constants import zero_of
+from refinterp.oracle.ops.gather import require_within
 from refinterp.oracle.ops.ml_scores import ML, class_labels
 from refinterp.oracle.registry import Stored, operator
 
@@ -38,8 +40,9 @@ def _one_example(vector: Tensor, ctx: Context) -> Tensor:
 @_ml_operator("ArrayFeatureExtractor", allowance=exact)
 def array_feature_extractor(x: Stored, indices: Tensor, *, ctx: Context) -> Tensor:
     if indices.min(initial=0) < 0:
-        raise ValueError(f"index {indices.min()} is negative")
+        raise InvalidNode(f"index {indices.min()} is negative")
     require_size((*x.shape[:-1], indices.size))
+    require_within(indices, x.shape[-1] if x.ndim else 0)
     chosen = x[..., indices.ravel()]
     return _one_example(chosen, ctx) if x.ndim == 1 else chosen
 
@@ -89,7 +92,7 @@ _one_signed_sum = sum_of_terms(lambda step: step.result.shape[-1] + 2, lambda st
 @_ml_operator("Normalizer", allowance=_one_signed_sum)
 def normalizer(x: Tensor, *, norm: str) -> Tensor:
     if norm not in _NORMS or x.ndim not in (1, 2):
-        raise ValueError(f"norm {norm!r} on shape {list(x.shape)} is not defined")
+        raise InvalidNode(f"norm {norm!r} on shape {list(x.shape)} is not defined")
     divisor = _NORMS[norm](x.astype(FLOAT64))
     return k.div(x, np.where(divisor == 0, 1.0, divisor))
 
@@ -126,7 +129,7 @@ def _positions(x: Tensor, keys: Sequence[Any] | Tensor, identify: Callable[[Any]
     """Where each element is last listed among `keys`, or -1."""
     listed = keys.tolist() if isinstance(keys, np.ndarray) else keys
     if listed and isinstance(listed[0], str) != (x.dtype.kind in "OUS"):
-        raise ValueError("its input and its keys differ in type")
+        raise InvalidNode("its input and its keys differ in type")
     table = {identify(key): position for position, key in enumerate(listed)}
     return np.array([table.get(identify(item), -1) for item in x.ravel().tolist()], np.int64).reshape(x.shape)
 
@@ -145,7 +148,7 @@ def category_mapper(
     cats_strings: Sequence[str] = (),
 ) -> Tensor:
     if len(cats_int64s) != len(cats_strings):
-        raise ValueError("cats_int64s and cats_strings differ in length")
+        raise InvalidNode("cats_int64s and cats_strings differ in length")
     if x.dtype == _INT64:
         return _translate(_positions(x, cats_int64s), np.array(cats_strings, STRING), default_string)
     return _translate(_positions(x, cats_strings), np.array(cats_int64s, _INT64), default_int64)
@@ -160,7 +163,7 @@ def _typed_list(attributes: dict[str, Any], prefix: str) -> Tensor:
     types: dict[str, np.dtype | None] = {"floats": FLOAT32, "int64s": _INT64, "strings": STRING, "tensor": None}
     given = [np.asarray(attributes[name], t) for kind, t in types.items() if (name := f"{prefix}_{kind}") in attributes]
     if len(given) != 1:
-        raise ValueError(f"it needs exactly one list of {prefix}")
+        raise InvalidNode(f"it needs exactly one list of {prefix}")
     return given[0].ravel()
 
 
@@ -169,7 +172,7 @@ def label_encoder(x: Tensor, *, ctx: Context, **attributes: Any) -> Tensor:
     """Version 2 compares float keys bit by bit."""
     keys, values = _typed_list(attributes, "keys"), _typed_list(attributes, "values")
     if len(keys) != len(values):
-        raise ValueError(f"it has {len(keys)} keys for {len(values)} values")
+        raise InvalidNode(f"it has {len(keys)} keys for {len(values)} values")
     kind = "string" if values.dtype == STRING else "float" if is_float(values.dtype) else "int64"
     default = attributes.get("default_tensor", attributes[f"default_{kind}"])
     return _translate(_positions(x, keys, _by_bits if ctx.version == 2 else _by_value), values, default)
@@ -183,14 +186,14 @@ def one_hot_encoder(
     require_size((x.size, len(categories)))
     positions = _positions(np.asarray(np.trunc(x)) if is_float(x.dtype) else x, categories)
     if not zeros and np.any(positions < 0):
-        raise ValueError(f"{x[positions < 0].tolist()[0]!r} is not one of its categories")
+        raise InvalidNode(f"{x[positions < 0].tolist()[0]!r} is not one of its categories")
     return (positions[..., None] == np.arange(len(categories))).astype(FLOAT32)
 
 
 def _spread(mapping: dict[Any, Any], keys: Sequence[Any], dtype: np.dtype) -> Tensor:
     """A map's values in the order of `keys`, with zero for those that it lacks."""
     if unknown := mapping.keys() - keys:
-        raise ValueError(f"it has no place for the key {min(unknown)!r}")
+        raise InvalidNode(f"it has no place for the key {min(unknown)!r}")
     return np.array([mapping.get(key, zero_of(dtype).item()) for key in keys], dtype)
 
 
@@ -218,7 +221,7 @@ _CASTS: dict[str, tuple[Callable[[Any], Any], np.dtype]] = {
 @_ml_operator("CastMap", allowance=Rule("exact", _open_if_formatted))
 def cast_map(x: Data, *, cast_to: str, map_form: str, max_map: int, ctx: Context) -> Tensor:
     if cast_to not in _CASTS or map_form not in ("DENSE", "SPARSE"):
-        raise ValueError(f"cast_to {cast_to!r} with map_form {map_form!r} is not defined")
+        raise InvalidNode(f"cast_to {cast_to!r} with map_form {map_form!r} is not defined")
     require_size([max_map])
     cast, dtype = _CASTS[cast_to]
     keys = sorted(x) if map_form == "DENSE" else range(max_map)
@@ -229,5 +232,5 @@ def cast_map(x: Data, *, cast_to: str, map_form: str, max_map: int, ctx: Context
 def zip_map(x: Tensor, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()) -> Typed:
     labels = class_labels(classlabels_int64s, classlabels_strings).tolist()
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels):
-        raise ValueError(f"it has {len(labels)} labels for an input of shape {list(x.shape)}")
+        raise InvalidNode(f"it has {len(labels)} labels for an input of shape {list(x.shape)}")
     return Typed([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()], FLOAT32)

@@ -6,6 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -21,14 +23,14 @@ _COUPLING_TOLERANCE = 0.005
 def _rows(flat: Sequence[float], x: Tensor) -> Tensor:
     """A flat attribute as rows of one value per feature."""
     if len(flat) == 0 or len(flat) % x.shape[1]:
-        raise ValueError(f"{len(flat)} coefficients don't fit {x.shape[1]} features")
+        raise InvalidNode(f"{len(flat)} coefficients don't fit {x.shape[1]} features")
     require_size((len(x), len(flat) // x.shape[1]))
     return np.reshape(flat, (-1, x.shape[1]))
 
 
 def _products(x: Tensor, rows: Tensor, offsets: Sequence[float] | Tensor = ()) -> Scores:
     if len(offsets) not in (0, 1, len(rows)):
-        raise ValueError(f"it has {len(offsets)} intercepts for {len(rows)} sets of coefficients")
+        raise InvalidNode(f"it has {len(offsets)} intercepts for {len(rows)} sets of coefficients")
     offset = np.array(offsets) if len(offsets) else 0.0
     magnitude = k.matmul(x, rows.T, absolute=True) + np.abs(offset)
     return Scores.summed(k.add(k.matmul(x, rows.T), offset), magnitude, x.shape[1] + 1)
@@ -82,6 +84,7 @@ def _kernel(x: Tensor, vectors: Tensor, kind: str, parameters: Sequence[float]) 
     gamma, offset, degree = parameters or (0.0, 0.0, 0.0)
     if kind == "RBF":
         squares = np.zeros((len(x), len(vectors)))
+        work.spend(x.shape[1] * (work.PYTHON_STEP + work.NUMPY_ELEMENT * squares.size))
         for feature in range(x.shape[1]):
             gap = k.sub(x[:, feature, None], vectors[:, feature])
             squares = k.add(squares, k.mul(gap, gap))
@@ -93,7 +96,7 @@ def _kernel(x: Tensor, vectors: Tensor, kind: str, parameters: Sequence[float]) 
         return inner.through(lambda value: k.power(value, degree), ulps=4 + abs(degree))
     if kind == "SIGMOID":
         return inner.through(k.tanh, ulps=8, absolute=4)
-    raise ValueError(f"kernel_type {kind!r} is not defined")
+    raise InvalidNode(f"kernel_type {kind!r} is not defined")
 
 
 def _decisions(kernel: Scores, weights: Tensor, rho: Sequence[float]) -> Scores:
@@ -216,7 +219,7 @@ def svm_classifier(
     if not any(vectors_per_class):
         return Classification.by_top_score(labels, _products(x, _rows(coefficients, x), rho), post_transform, ctx)
     if (classes := len(labels)) != len(vectors_per_class):
-        raise ValueError(f"it has {classes} labels, but support vectors for {len(vectors_per_class)} classes")
+        raise InvalidNode(f"it has {classes} labels, but support vectors for {len(vectors_per_class)} classes")
     kernel = _kernel(x, _rows(support_vectors, x), kernel_type, kernel_params)
     scores = _decisions(kernel, _pair_weights(coefficients, vectors_per_class), rho)
     positive, unsure = scores.value > 0, np.abs(scores.value) <= scores.error

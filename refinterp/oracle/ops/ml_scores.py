@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, STRING, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -87,7 +88,7 @@ class Scores:
                 if not counts.all():
                     ctx.relies_on(SOFTMAX_ZERO, [output], lambda _: np.asarray(~counts.all(1, keepdims=True)))
                 return self._softmax(np.where(counts, self.value, -np.inf))
-        raise ValueError(f"post_transform {name!r} is not defined")
+        raise InvalidNode(f"post_transform {name!r} is not defined")
 
     def _softmax(self, logits: Tensor) -> "Scores":
         value = k.softmax(logits, 1)
@@ -124,7 +125,7 @@ class Classification:
     @classmethod
     def by_top_score(cls, labels: Tensor, raw: Scores, post_transform: str, ctx: Context) -> "Classification":
         if raw.value.shape[1] != len(labels):
-            raise ValueError(f"it has {len(labels)} labels for {raw.value.shape[1]} scores")
+            raise InvalidNode(f"it has {len(labels)} labels for {raw.value.shape[1]} scores")
         return cls(labels, raw.value.argmax(1), raw.contenders(), raw.transformed(post_transform, ctx, 1))
 
     def outputs(self) -> tuple[Tensor, Tensor]:
@@ -142,7 +143,7 @@ class Classification:
 
 def class_labels(numbers: Sequence[int], names: Sequence[str]) -> Tensor:
     if bool(numbers) == bool(names):
-        raise ValueError("it needs exactly one list of class labels")
+        raise InvalidNode("it needs exactly one list of class labels")
     return np.array(numbers, np.int64) if numbers else np.array(names, STRING)
 
 
@@ -155,7 +156,7 @@ def predictor(name: str, *, versions: Iterable[int], edge: Edge = Edge.ORDER) ->
     def register(predict: Predict) -> Predict:
         def predicted(x: Tensor, **attributes: Any) -> Scores | Classification:
             if x.ndim not in (1, 2):
-                raise ValueError(f"its input must have rank 1 or 2, not {x.ndim}")
+                raise InvalidNode(f"its input must have rank 1 or 2, not {x.ndim}")
             return predict(np.atleast_2d(x).astype(FLOAT64, copy=False), **attributes)
 
         @wraps(predict)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
@@ -40,10 +41,12 @@ class Forest:
     def __post_init__(self) -> None:
         per_node = (self.modes, self.features, self.thresholds, self.missing_is_true, *self.children)
         if len(set(map(len, per_node))) != 1 or not len(self.voters) == len(self.targets) == len(self.weights):
-            raise ValueError("its lists of nodes or of votes differ in length")
+            raise InvalidNode("its lists of nodes or of votes differ in length")
         indices = (self.roots, self.features[self.modes != _LEAF], self.children, self.targets)
         if any(part.min(initial=0) < 0 for part in indices):
-            raise ValueError("it has a negative node, feature or target index")
+            raise InvalidNode("it has a negative node, feature or target index")
+        if any((part >= len(self.modes)).any() for part in (self.roots, self.children)):
+            raise InvalidNode("one of its roots or branches leads to no node")
 
     def _decide(self, nodes: Tensor, values: Tensor) -> Tensor:
         modes, taken = self.modes[nodes], np.empty(len(nodes), bool)
@@ -66,13 +69,17 @@ class Forest:
                 return reached.reshape(len(self.roots), len(x))
             nodes = reached[walking]
             reached[walking] = self.children[self._decide(nodes, x[walking % len(x), self.features[nodes]]), nodes]
-        raise ValueError("one of its trees has a cycle")
+        raise InvalidNode("one of its trees has a cycle")
 
     def scores(self, x: Tensor, targets: int, aggregate: str, dtype: np.dtype = FLOAT32) -> Scores:
         """A target that gets no vote scores 0, which for MIN and MAX is left open."""
         if aggregate not in _AGGREGATES:
-            raise ValueError(f"aggregate_function {aggregate!r} is not defined")
+            raise InvalidNode(f"aggregate_function {aggregate!r} is not defined")
         require_size((max(len(self.modes), len(x)), targets))
+        if (self.targets >= targets).any():
+            raise InvalidNode(f"a leaf votes for target {self.targets.max()}, of only {targets}")
+        if (feature := self.features[self.modes != _LEAF].max(initial=-1)) >= x.shape[-1]:
+            raise InvalidNode(f"a node tests feature {feature}, but its input has the shape {list(x.shape)}")
         combine, nothing = {"MIN": (np.fmin, np.nan), "MAX": (np.fmax, np.nan)}.get(aggregate, (np.add, 0.0))
         votes = np.full((len(self.modes), targets), nothing)
         combine.at(votes, (self.voters, self.targets), self.weights)
@@ -109,7 +116,7 @@ def tree_ensemble(
     """Leaves are listed apart from the other nodes. Here they are numbered after them."""
     modes, weights = _integers(attributes, "nodes_modes"), _floats(attributes, "leaf_weights")
     if modes.max(initial=0) > _MEMBER:
-        raise ValueError(f"node mode {modes.max()} is not defined")
+        raise InvalidNode(f"node mode {modes.max()} is not defined")
 
     def with_leaves(values: Tensor, filler: int = 0) -> Tensor:
         return np.concatenate([values, np.full(len(weights), filler)])
@@ -140,7 +147,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
     """The older encoding names a node by its tree's id and its own. The votes' attributes start with `prefix`."""
     names = attributes.get("nodes_modes", ())
     if unknown := set(names) - (set(_MODES) - {"BRANCH_MEMBER"}):
-        raise ValueError(f"node mode {min(unknown)!r} is not defined")
+        raise InvalidNode(f"node mode {min(unknown)!r} is not defined")
     modes = np.array(list(map(_MODES.index, names)), np.int64)
     trees, branching = _integers(attributes, "nodes_treeids"), modes != _LEAF
     ids = trees + 1j * _integers(attributes, "nodes_nodeids")
@@ -150,7 +157,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
         wanted = tree_ids + 1j * node_ids
         found = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
         if np.any(ids[found] != wanted):
-            raise ValueError("it refers to a tree node that it doesn't have")
+            raise InvalidNode("it refers to a tree node that it doesn't have")
         return found
 
     children = np.zeros((2, len(modes)), np.int64)
@@ -159,7 +166,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], prefix: str) -> Forest:
     parentless = np.setdiff1d(np.arange(len(modes)), children[:, branching])
     roots = parentless[np.unique(trees[parentless], return_index=True)[1]]
     if len(roots) != len(np.unique(trees)):
-        raise ValueError("one of its trees has a cycle")
+        raise InvalidNode("one of its trees has a cycle")
     return Forest(
         roots=roots,
         modes=modes,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64
 from refinterp.model.values import Tensor, Typed, widen
 from refinterp.oracle import kernels as k
@@ -130,13 +131,19 @@ def layer_normalization(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Typ
     return y, Typed(mean, stash), Typed(k.div(1.0, k.sqrt(k.add(variance, rows.epsilon))), stash)
 
 
+def _channels(x: Tensor) -> int:
+    if x.ndim < 2:
+        raise InvalidNode(f"the shape {list(x.shape)} has no axis of channels")
+    return int(x.shape[1])
+
+
 def _groups(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 0) -> _Rows:
     """Version 18, which has no `stash_type`, scales each group. Version 21 scales each channel."""
-    if num_groups < 1 or x.shape[1] % num_groups:
-        raise ValueError(f"{x.shape[1]} channels don't divide into {num_groups} groups")
+    if _channels(x) % max(num_groups, 1) or num_groups < 1:
+        raise InvalidNode(f"{x.shape[1]} channels don't divide into {num_groups} groups")
     length = x.shape[1] if stash_type else num_groups
     if not scale.shape == bias.shape == (length,):
-        raise ValueError(f"scale {list(scale.shape)} and bias {list(bias.shape)} must have the shape [{length}]")
+        raise InvalidNode(f"scale {list(scale.shape)} and bias {list(bias.shape)} must have the shape [{length}]")
     grouped = x.reshape(len(x), num_groups, x.shape[1] // num_groups, math.prod(x.shape[2:]))
     scale, bias = scale.reshape(num_groups, -1, 1), bias.reshape(num_groups, -1, 1)
     return _Rows(grouped, (2, 3), epsilon, scale, bias, float_type(stash_type) if stash_type else None)
@@ -148,7 +155,7 @@ def group_normalization(x: Tensor, scale: Tensor, bias: Tensor, **attributes: An
 
 
 def _instances(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> _Rows:
-    return _groups(x, scale, bias, epsilon=epsilon, num_groups=x.shape[1])
+    return _groups(x, scale, bias, epsilon=epsilon, num_groups=_channels(x))
 
 
 @operator("InstanceNormalization", versions=(1, 6, 22), allowance=_rule(_instances))
@@ -161,7 +168,7 @@ def _per_channel(x: Tensor, parameters: Sequence[Tensor], spatial: int) -> list[
     channels = x.shape[1:2] or (1,)
     for parameter in parameters:
         if parameter.shape != channels and (spatial or parameter.shape != x.shape[1:]):
-            raise ValueError(f"a parameter of shape {list(parameter.shape)} doesn't fit input {list(x.shape)}")
+            raise InvalidNode(f"a parameter of shape {list(parameter.shape)} doesn't fit input {list(x.shape)}")
     return [parameter.reshape(parameter.shape + (1,) * (x.ndim - 1 - parameter.ndim)) for parameter in parameters]
 
 
@@ -277,14 +284,15 @@ def _lp_bound(step: Step) -> Bounds:
 @operator("LpNormalization", versions=(1, 22), allowance=Rule("normalisation", _lp_bound))
 def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
     if p not in (1, 2):
-        raise ValueError(f"p must be 1 or 2, not {p}")
+        raise InvalidNode(f"p must be 1 or 2, not {p}")
     norm = k.reduce("sum", np.abs(x), axis) if p == 1 else k.sqrt(k.reduce("sum", k.mul(x, x), axis))
     return k.div(x, np.where(norm == 0, 1.0, norm))
 
 
 def _lrn_base(x: Tensor, size: int, alpha: float, bias: float) -> Tensor:
     """Pools the squares over the channels, taken as a spatial axis."""
-    squares = k.mul(x, x).reshape(len(x), 1, x.shape[1], math.prod(x.shape[2:]))
+    channels = _channels(x)
+    squares = k.mul(x, x).reshape(len(x), 1, channels, math.prod(x.shape[2:]))
     window = windows.sliding_window(squares.shape[2:], (size, 1), auto_pad="SAME_UPPER")
     return k.affine(k.pool("sum", squares, window), alpha / size, bias).reshape(x.shape)
 

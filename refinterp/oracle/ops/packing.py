@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision, round_to
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
-from refinterp.oracle.ops.cast import element_type
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.registry import operator
 
 
@@ -37,7 +38,9 @@ def _grouping(bits: int | None = None, radix: int | None = None, group_size: int
         and radix**group_size < 2**63
     ):
         return _Grouping(radix, group_size, (radix**group_size - 1).bit_length())
-    raise ValueError("give either bits in [1, 8], or radix in [2, 256] and group_size with radix^group_size below 2^63")
+    raise InvalidNode(
+        "give either bits in [1, 8], or radix in [2, 256] and group_size with radix^group_size below 2^63"
+    )
 
 
 def _in_groups(rows: Tensor, size: int) -> Tensor:
@@ -59,11 +62,11 @@ def _recut(numbers: Tensor, old_width: int, new_width: int) -> Tensor:
 
 @operator("Pack", versions=(29,), allowance=exact)
 def pack(x: Tensor, *, axis: int, output_type: int, **spelling: int) -> Tensor:
-    grouping, word = _grouping(**spelling), element_type(output_type)
+    grouping, word = _grouping(**spelling), named_type(output_type)
     if word not in (np.uint8, np.uint32):
-        raise ValueError(f"output_type must be uint8 or uint32, not {word}")
+        raise InvalidNode(f"output_type must be uint8 or uint32, not {word}")
     if (x >= grouping.radix).any():
-        raise ValueError(f"codes must be below {grouping.radix}")
+        raise InvalidNode(f"codes must be below {grouping.radix}")
     numbers = (_in_groups(np.moveaxis(x, axis, -1), grouping.size) * grouping.place_values()).sum(-1)
     return np.moveaxis(_recut(numbers, grouping.width, 8 * word.itemsize).astype(word), -1, axis)
 
@@ -73,10 +76,10 @@ def unpack(x: Tensor, count: Tensor, *, axis: int, **spelling: int) -> Tensor:
     grouping, rows, codes = _grouping(**spelling), np.moveaxis(x, axis, -1), count.item()
     groups = -(-codes // grouping.size)
     if codes < 0 or rows.shape[-1] != -(-groups * grouping.width // (8 * x.itemsize)):
-        raise ValueError(f"{rows.shape[-1]} words don't hold {codes} codes")
+        raise InvalidNode(f"{rows.shape[-1]} words don't hold {codes} codes")
     numbers = _recut(rows, 8 * x.itemsize, grouping.width)[..., :groups]
     if (numbers >= grouping.radix**grouping.size).any():
-        raise ValueError(f"a group is not a number of {grouping.size} digits in base {grouping.radix}")
+        raise InvalidNode(f"a group is not a number of {grouping.size} digits in base {grouping.radix}")
     digits = _joined(numbers[..., None] // grouping.place_values() % grouping.radix)
     return np.moveaxis(digits[..., :codes].astype(np.uint8), -1, axis)
 
@@ -109,7 +112,7 @@ def _format(identifier: str) -> _Format:
     """The spec takes its layouts and codebooks from GGML, whose own package decodes most of them."""
     family, _, name = identifier.partition(":")
     if family != "gguf" or name not in (*_IN_GGUF, *_NOT_IN_GGUF):
-        raise ValueError(f"{identifier!r} is not a format that the spec defines")
+        raise InvalidNode(f"{identifier!r} is not a format that the spec defines")
     if name in _NOT_IN_GGUF:
         return _NOT_IN_GGUF[name]
     import gguf
@@ -128,11 +131,11 @@ def _decoding_bound(step: Step) -> Bounds:
 
 @operator("DequantizePacked", versions=(29,), allowance=Rule("elementwise", _decoding_bound))
 def dequantize_packed(x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int) -> Typed:
-    (elements, size, decode), dtype = _format(format), element_type(output_dtype)
+    (elements, size, decode), dtype = _format(format), named_type(output_dtype)
     if not is_float(dtype) or dtype.itemsize < 2:
-        raise ValueError(f"output_dtype can't be {dtype}")
+        raise InvalidNode(f"output_dtype can't be {dtype}")
     if not shape or min(shape) < 0 or shape[-1] % elements or x.shape != (math.prod(shape) // elements * size,):
-        raise ValueError(f"bytes of shape {list(x.shape)} don't hold {list(shape)} in blocks of {elements} elements")
+        raise InvalidNode(f"bytes of shape {list(x.shape)} don't hold {list(shape)} in blocks of {elements} elements")
     require_size(shape)
     values = decode(np.ascontiguousarray(x).reshape(-1, size)) if x.size else np.zeros(0)
     return Typed(round_to(values.astype(FLOAT64).reshape(shape), dtype), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.rules import exact
@@ -34,7 +35,7 @@ Widths = list[tuple[int, int]]
 def _widths(x: Tensor, axes: Iterable[int] | None, pads: Sequence[int]) -> Widths:
     chosen = normalize_axis_tuple(list(range(x.ndim) if axes is None else axes), x.ndim)
     if len(pads) != 2 * len(chosen):
-        raise ValueError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(pads)}")
+        raise InvalidNode(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {len(pads)}")
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(chosen, pads, pads[len(chosen) :], strict=False):
         widths[axis] = before, after
@@ -44,7 +45,7 @@ def _widths(x: Tensor, axes: Iterable[int] | None, pads: Sequence[int]) -> Width
 def _padded_shape(x: Tensor, widths: Widths) -> list[int]:
     shape = [size + sum(width) for size, width in zip(x.shape, widths, strict=True)]
     if min(shape, default=0) < 0:
-        raise ValueError(f"the pads remove more than the shape {list(x.shape)} holds")
+        raise InvalidNode(f"the pads remove more than the shape {list(x.shape)} holds")
     require_size(shape)
     return shape
 
@@ -60,7 +61,7 @@ def _pad_with_constant(x: Tensor, widths: Widths, value: Any = None) -> Tensor:
 def fold_indices(indices: Tensor, size: int, mode: str) -> Tensor:
     """Brings indices from anywhere into range(size)."""
     if size < 1:
-        raise ValueError(f"the mode {mode!r} has nothing to copy from an empty axis")
+        raise InvalidNode(f"the mode {mode!r} has nothing to copy from an empty axis")
     if mode == "edge" or size == 1:
         return np.clip(indices, 0, size - 1)
     if mode == "wrap":
@@ -85,7 +86,7 @@ def _pad(x: Tensor, widths: Widths, mode: str, value: Any, ctx: Context) -> Tens
     if mode == "constant":
         return _pad_with_constant(x, widths, value)
     if mode not in ("reflect", "edge", "wrap"):
-        raise ValueError(f"there is no mode {mode!r}")
+        raise InvalidNode(f"there is no mode {mode!r}")
     if 0 in (shape := _padded_shape(x, widths)):
         return np.empty(shape, x.dtype)
     for axis in sorted(range(x.ndim), key=lambda axis: sum(widths[axis])):  # crops first, to stay within the limit
@@ -117,7 +118,7 @@ def pad(
 @operator("CenterCropPad", versions=(18,), allowance=exact)
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     """An odd element is cropped from the end, or added to it."""
-    chosen = range(x.ndim) if axes is None else axes
-    gains = [size - x.shape[axis] for axis, size in zip(chosen, shape.tolist(), strict=True)]
+    chosen = range(x.ndim) if axes is None else normalize_axis_tuple(axes, x.ndim)
+    gains = [size - x.shape[axis] for axis, size in zip(chosen, integers(shape), strict=True)]
     before = [gain // 2 if gain > 0 else -(-gain // 2) for gain in gains]
     return _pad_with_constant(x, _widths(x, chosen, before + [g - b for g, b in zip(gains, before, strict=True)]))

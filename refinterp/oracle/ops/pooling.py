@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, integer_range, is_float, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
@@ -127,7 +128,7 @@ def global_average_pool(x: Tensor) -> Tensor:
 def _positions(shape: Sequence[int], storage_order: int) -> Tensor:
     """Each element's index. Column-major order applies within one channel's image."""
     if storage_order not in (0, 1):
-        raise ValueError(f"storage_order can't be {storage_order}")
+        raise InvalidNode(f"storage_order can't be {storage_order}")
     flat = np.arange(math.prod(shape), dtype=np.int64)
     if not storage_order:
         return flat.reshape(shape)
@@ -198,7 +199,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 def _lp_norm(x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
     if p <= 0:
-        raise ValueError(f"p must be positive, not {p}")
+        raise InvalidNode(f"p must be positive, not {p}")
     return k.power(total(k.power(np.abs(x), p)), 1 / p)
 
 
@@ -216,7 +217,7 @@ def _lp_bound(step: Step) -> Bounds:
 @operator("LpPool", versions=(1, 2, 11, 18, 22), allowance=Rule("sum", _lp_bound))
 def lp_pool(x: Tensor, *, ctx: Context, p: float, **geometry: Any) -> Tensor:
     if "kernel_shape" not in geometry:
-        raise ValueError("the attribute 'kernel_shape' has no default")
+        raise InvalidNode("the attribute 'kernel_shape' has no default")
     window = _window(x, ctx, geometry, drops_late=False)
     return _lp_norm(x, p, lambda powers: k.pool("sum", powers, window))
 
@@ -251,7 +252,7 @@ def max_unpool(
     shape = inferred if output_shape is None else tuple(output_shape.tolist())
     require_size(shape)
     if indices.shape != x.shape or len(shape) != x.ndim or (indices < 0).any():
-        raise ValueError(f"it needs indices of shape {list(x.shape)}, none negative, and an output of rank {x.ndim}")
+        raise InvalidNode(f"it needs indices of shape {list(x.shape)}, none negative, and an output of rank {x.ndim}")
     fits = np.less_equal(inferred, shape).all() and (indices < math.prod(inferred)).all()
     counted = inferred if shape != inferred and fits and not ctx.takes(UNPOOLED_INDICES) else shape
     y = np.zeros(shape)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, integer_range, is_float, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import one_of, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.context import Context
-from refinterp.oracle.ops.cast import E8M0, bit_width, element_type, to_float
+from refinterp.oracle.ops.cast import E8M0, bit_width, to_float
 from refinterp.oracle.registry import Stored, operator
 
 UINT8 = np.dtype(np.uint8)
@@ -75,7 +77,7 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
         return parameter.reshape(length, *[1] * (x.ndim - axis - 1))
     if block_size > 0 and parameter.shape == (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]):
         return parameter.take(np.arange(length) // block_size, axis)
-    raise ValueError(
+    raise InvalidNode(
         f"a scale or zero point of shape {list(parameter.shape)} doesn't fit {list(x.shape)} "
         f"with axis {axis} and block_size {block_size}"
     )
@@ -95,7 +97,7 @@ def _quotient_bound(grid: Grid, x: Tensor, scale: Tensor, division: np.dtype, re
 
 def _division_type(named: int, scale_type: np.dtype | None) -> np.dtype:
     """That of the attribute `precision`, else of the scale."""
-    dtype = element_type(named) if named else scale_type
+    dtype = named_type(named) if named else scale_type
     return FLOAT32 if dtype is None or dtype == E8M0 or not is_float(dtype) else dtype
 
 
@@ -128,9 +130,9 @@ def quantize_linear(
     ctx: Context,
 ) -> Tensor:
     """The `precision` of the division sizes the allowance. The oracle rounds to it only with declared types."""
-    dtype = element_type(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
+    dtype = named_type(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
     if zero is not None and zero.dtype != dtype:
-        raise ValueError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
+        raise InvalidNode(f"output_dtype is {dtype}, but the zero point is {zero.dtype}")
     grid = Grid(dtype, spread(real(None if zero is None else zero.data), x, axis, block_size), bool(saturate))
     scale = spread(scale, x, axis, block_size)
     if ctx.evaluation.precision == "declared":
@@ -152,9 +154,9 @@ def _dequantize_bound(step: Step) -> Bounds:
 def dequantize_linear(
     x: Stored, scale: Typed, zero: Stored | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Typed:
-    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    dtype = named_type(output_dtype) if output_dtype else scale.dtype
     if not is_float(dtype) or dtype == E8M0:
-        raise ValueError(f"the output can't be {dtype}; set output_dtype")
+        raise InvalidNode(f"the output can't be {dtype}; set output_dtype")
     centred = real(x) if zero is None else k.sub(real(x), spread(real(zero), x, axis, block_size))
     return Typed(k.mul(centred, spread(real(scale.data), x, axis, block_size)), dtype)
 

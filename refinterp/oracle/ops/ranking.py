@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Data, Tensor, widen
 from refinterp.oracle.allowances.open_results import among, open_where
@@ -64,7 +65,7 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int, largest: int = 1, sorted: in
     """`k` is an attribute in opset 1."""
     count = np.asarray(k).item()
     if not 0 <= count <= x.shape[axis]:
-        raise ValueError(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
+        raise InvalidNode(f"k is {count}, but axis {axis} has {x.shape[axis]} elements")
     key = x if not largest else -x if is_float(x.dtype) else ~x  # negating an integer could overflow
     indices = np.argsort(key, axis, kind="stable").take(np.arange(count), axis).astype(np.int64)
     return np.take_along_axis(x, indices, axis), indices

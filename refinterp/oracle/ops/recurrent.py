@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
@@ -63,11 +65,11 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
     supply = {"alpha": iter(alphas), "beta": iter(betas)}
     for name in names:
         if name.lower() not in _ACTIVATIONS:
-            raise ValueError(f"there is no activation {name!r}")
+            raise InvalidNode(f"there is no activation {name!r}")
         function, defaults = _ACTIVATIONS[name.lower()]
         values = {key: next(supply[key], default) for key, default in defaults.items()}
         if None in values.values():
-            raise ValueError(f"{name} has no defaults for activation_alpha and activation_beta")
+            raise InvalidNode(f"{name} has no defaults for activation_alpha and activation_beta")
         yield partial(function, **{key: float(np.float32(value)) for key, value in values.items()})
 
 
@@ -95,13 +97,14 @@ class _Direction:
 def _shaped(name: str, x: Tensor | None, shape: tuple[int, ...]) -> Tensor:
     """An optional input, which defaults to zeros."""
     if x is not None and x.shape != shape:
-        raise ValueError(f"{name} must have the shape {list(shape)}, not {list(x.shape)}")
+        raise InvalidNode(f"{name} must have the shape {list(shape)}, not {list(x.shape)}")
     return np.zeros(shape) if x is None else x
 
 
 def _scan(cell: Cell, inputs: Tensor, state: State, lengths: Tensor, *, reverse: bool) -> tuple[Tensor, State]:
     """Beyond its length, a sequence keeps its state and gives zeros. So in reverse, each starts at its own end."""
     y = np.zeros((len(inputs), *state[0].shape))
+    work.spend(int(lengths.max(initial=0)) * (2 * work.PYTHON_STEP + 4 * state[0].size * state[0].shape[-1]))
     for t in range(lengths.max(initial=0))[:: -1 if reverse else 1]:
         running, following = (t < lengths)[:, None], cell(inputs[t], state)
         np.copyto(y[t], following[0], where=running)
@@ -128,9 +131,9 @@ def _run(
 ) -> tuple[Tensor, ...]:
     x, w, r, bias, lengths = inputs
     if direction not in ("forward", "foward", "reverse", "bidirectional"):  # GRU-1's schema misspells its default
-        raise ValueError(f"direction can't be {direction!r}")
+        raise InvalidNode(f"direction can't be {direction!r}")
     if layout not in (0, 1) or (clip is not None and clip < 0):
-        raise ValueError("layout must be 0 or 1, and clip can't be negative")
+        raise InvalidNode("layout must be 0 or 1, and clip can't be negative")
     if layout:
         x, initial = x.swapaxes(0, 1), [None if state is None else state.swapaxes(0, 1) for state in initial]
     (steps, batch, width), count = x.shape, 1 + (direction == "bidirectional")
@@ -141,10 +144,10 @@ def _run(
     states = [_shaped("an initial state", state, (count, batch, hidden)) for state in initial]
     lengths = np.full(batch, steps) if lengths is None else _shaped("sequence_lens", lengths, (batch,))
     if ((lengths < 0) | (lengths > steps)).any():
-        raise ValueError(f"sequence_lens must be between 0 and {steps}")
+        raise InvalidNode(f"sequence_lens must be between 0 and {steps}")
     functions = list(_activations(activations or default_activations * count, activation_alpha, activation_beta))
     if len(functions) not in (per_direction * count, 2 if gates == 1 else 0):  # RNN's default lists two
-        raise ValueError(f"it needs {per_direction * count} activations, not {len(functions)}")
+        raise InvalidNode(f"it needs {per_direction * count} activations, not {len(functions)}")
 
     runs = []
     for index in range(count):

@@ -5,8 +5,10 @@ from functools import reduce
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.dtypes import FLOAT32, is_representable, precision, round_to
-from refinterp.model.limits import require_size
+from refinterp.model.limits import require_size, require_table
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step
@@ -25,7 +27,7 @@ MAXIMUM_OF_SAMPLES = Reading(
 
 def _image(x: Tensor, index: float) -> Tensor:
     if x.ndim != 4 or not 0 <= index < len(x):
-        raise ValueError(f"input {list(x.shape)} has no image {index:g}")
+        raise InvalidNode(f"input {list(x.shape)} has no image {index:g}")
     return x[int(index)]
 
 
@@ -35,7 +37,7 @@ def _sample_taps(ends: Tensor, size: int, bins: int, ratio: int, axis: int, dtyp
     slack = 4 * precision(dtype).unit * (np.abs(ends).max() + 1)
     is_exact = is_representable(np.array([*ends, length]), dtype).all()
     count = ratio or max(math.ceil(probe.moved(axis + 2, length, 0 if is_exact else slack) / bins), 0)
-    require_size((bins, count))
+    require_table((bins, count))
     at = start + (np.arange(bins * count).reshape(bins, count) + 0.5) * length / (bins * max(count, 1))
     at = probe.moved(axis, at, slack)
     indices, weights = interpolation.taps_around(np.clip(at, 0, size - 1), "linear")
@@ -51,6 +53,7 @@ def _roi_align_bound(step: Step) -> Bounds:
 
 
 @operator("RoiAlign", versions=(10, 16, 22), allowance=Rule("interpolation", _roi_align_bound))
+@work.metered()
 def roi_align(
     x: Tensor,
     rois: Tensor,
@@ -67,11 +70,12 @@ def roi_align(
 ) -> Tensor:
     """What the spec leaves to the Mask R-CNN paper follows that paper's code."""
     if mode not in ("avg", "max") or coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
-        raise ValueError(f"there is no mode {mode!r} with the transformation {coordinate_transformation_mode!r}")
+        raise InvalidNode(f"there is no mode {mode!r} with the transformation {coordinate_transformation_mode!r}")
     if rois.shape != (*batch_indices.shape, 4) or rois.ndim != 2 or sampling_ratio < 0:
-        raise ValueError("it needs rois of shape [n, 4], n batch indices, and a sampling_ratio that is not negative")
+        raise InvalidNode("it needs rois of shape [n, 4], n batch indices, and a sampling_ratio that is not negative")
     shape = (len(rois), x.shape[1], output_height, output_width)
     require_size(shape)
+    work.require_work(4 * (work.PYTHON_STEP * len(rois) + work.NUMPY_ELEMENT * math.prod(shape) * sampling_ratio**2))
     y, corners = np.zeros(shape), rois.reshape(-1, 2, 2)[:, :, ::-1] * spatial_scale  # [roi, start or end, y or x]
     if coordinate_transformation_mode == "half_pixel":
         corners -= 0.5
@@ -83,7 +87,8 @@ def roi_align(
             _sample_taps(corners[roi, :, axis], size, bins, sampling_ratio, axis, ctx.input_types[0] or FLOAT32, probe)
             for axis, (size, bins) in enumerate(zip(x.shape[2:], shape[2:], strict=True))
         )
-        require_size((len(image), rows.weights[0].size, columns.weights[0].size))
+        require_table(grid := (len(image), rows.weights[0].size, columns.weights[0].size))
+        work.spend(4 * (work.PYTHON_STEP + work.NUMPY_ELEMENT * math.prod(grid)))
         if count := rows.weights.shape[-1] * columns.weights.shape[-1]:
             terms = interpolation.terms(image, [Taps(*(part[..., None, None] for part in rows)), columns])
             by_corner = mode == "max" and not ctx.takes(MAXIMUM_OF_SAMPLES)
@@ -112,9 +117,10 @@ def max_roi_pool(
 ) -> Tensor:
     """The spec gives no formula. This is Fast R-CNN's: corners round half away from zero, and an empty bin is zero."""
     if rois.ndim != 2 or rois.shape[1] != 5 or len(pooled_shape) != 2 or min(pooled_shape) < 1:
-        raise ValueError("it needs rois of shape [n, 5], and a pooled_shape of two positive numbers")
+        raise InvalidNode("it needs rois of shape [n, 5], and a pooled_shape of two positive numbers")
     shape, dtype = (len(rois), x.shape[1], *pooled_shape), ctx.input_types[0] or FLOAT32
     require_size(shape)
+    work.spend(len(rois) * (work.PYTHON_STEP // 4 * math.prod(pooled_shape) + work.VISIT * math.prod(x.shape[1:])))
     y, scaled = np.zeros(shape), widen(round_to(rois[:, 1:] * spatial_scale, dtype))
     for roi, corners in enumerate(np.trunc(scaled + np.copysign(0.5, scaled))):
         image, (left, top, right, bottom) = _image(x, rois[roi, 0]), map(int, corners)

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from refinterp.model.limits import require_size
+from refinterp.errors import InvalidNode
+from refinterp.model import work
+from refinterp.model.limits import require_size, require_table
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step
@@ -57,7 +59,7 @@ class _Filter:
 
     def __post_init__(self) -> None:
         if self.mode not in ("nearest", *RADIUS) or (self.mode == "nearest" and self.nearest_mode not in _NEAREST):
-            raise ValueError(f"there is no mode {self.mode!r} with nearest_mode {self.nearest_mode!r}")
+            raise InvalidNode(f"there is no mode {self.mode!r} with nearest_mode {self.nearest_mode!r}")
 
     def apply(self, x: Tensor, axis: int, coordinates: Tensor, scale: Fraction, probe: Probe) -> Tensor:
         """Elements outside the tensor repeat its edge."""
@@ -65,7 +67,8 @@ class _Filter:
         if self.mode == "nearest":
             return x.take(interpolation.to_indices(_NEAREST[self.nearest_mode](coordinates)), axis, mode="clip")
         stretch = max(1.0, float(1 / scale)) if self.antialias else 1.0
-        require_size((math.ceil(2 * RADIUS[self.mode] * stretch), len(coordinates)))
+        require_table((count := math.ceil(2 * RADIUS[self.mode] * stretch), len(coordinates)))
+        work.spend(count * (work.PYTHON_STEP + work.NUMPY_ELEMENT * (x.size // max(size, 1)) * len(coordinates)))
         indices, weights = interpolation.taps_around(coordinates, self.mode, a=self.cubic_coeff_a, stretch=stretch)
         if self.exclude_outside:
             weights = np.where((indices >= 0) & (indices < size), weights, 0.0)
@@ -87,6 +90,8 @@ def _resample(
     require_size(shape)
     if 0 in shape:
         return np.empty(shape, x.dtype)
+    if not x.size:
+        raise InvalidNode(f"an empty input of shape {list(x.shape)} can't be resized to {shape}")
     moving, outside = {}, np.zeros((), bool)
     for index in sorted(axes, key=lambda index: axes[index].scale):  # shrinks first, to stay within the limit
         axis, line = axes[index], line_of(axes[index], transformation, ctx)
@@ -164,7 +169,7 @@ def _by_other_coordinates(x: Tensor, y: Tensor, axes: Sequence[int], mode: str, 
 @operator("Resize", versions=(10,), allowance=_rule)
 def resize_by_scales(x: Tensor, scales: Tensor, *, ctx: Context, mode: str, probe: Probe = UNPROBED) -> Tensor:
     if mode not in ("nearest", "linear"):
-        raise ValueError(f"mode must be 'nearest' or 'linear', not {mode!r}")
+        raise InvalidNode(f"mode must be 'nearest' or 'linear', not {mode!r}")
     axes = dict(enumerate(output_axes(x.shape, None, scales, None, "stretch", ctx)))
     # However the coordinates are defined, a whole scale makes `nearest` repeat each element.
     moved = [
@@ -185,7 +190,7 @@ def resize_by_scales(x: Tensor, scales: Tensor, *, ctx: Context, mode: str, prob
 @operator("Upsample", versions=(9, 10), allowance=_rule)
 def upsample(x: Tensor, scales: Tensor, *, ctx: Context, mode: str, probe: Probe = UNPROBED) -> Tensor:
     if (scales < 1).any():
-        raise ValueError(f"scales must be at least 1, not {scales.tolist()}")
+        raise InvalidNode(f"scales must be at least 1, not {scales.tolist()}")
     return resize_by_scales(x, scales, ctx=ctx, mode="linear" if mode == "bilinear" else mode, probe=probe)
 
 

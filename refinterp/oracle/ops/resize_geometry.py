@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, precision
 from refinterp.model.values import Tensor
 from refinterp.oracle.context import Context, Reading
@@ -108,12 +109,12 @@ def line_of(axis: Axis, mode: str, ctx: Context) -> Line:
         return Line(ratio, _HALF)
     if mode == "asymmetric":
         return Line(ratio)
-    raise ValueError(f"there is no coordinate_transformation_mode {mode!r}")
+    raise InvalidNode(f"there is no coordinate_transformation_mode {mode!r}")
 
 
 def _scaled_axis(size: int, start: Fraction, end: Fraction, scale: float, ctx: Context) -> Axis:
     if not 0 < scale < math.inf:
-        raise ValueError(f"a scale must be positive and finite, not {scale}")
+        raise InvalidNode(f"a scale must be positive and finite, not {scale}")
     span = 1 if end - start == 1 or ctx.takes(ROI_IN_LENGTH) else end - start
     width = size * span * Fraction(scale)
     length = math.floor(width)
@@ -128,7 +129,7 @@ def _sized_axes(shape: Sequence[int], sizes: Sequence[int], policy: str) -> list
     if policy == "stretch":
         return list(zip(sizes, scales, strict=True))
     if policy not in ("not_larger", "not_smaller"):
-        raise ValueError(f"keep_aspect_ratio_policy can't be {policy!r}")
+        raise InvalidNode(f"keep_aspect_ratio_policy can't be {policy!r}")
     scale = min(scales) if policy == "not_larger" else max(scales)
     return [(math.floor(scale * size + _HALF), scale) for size in shape]
 
@@ -139,12 +140,11 @@ def output_axes(
     """An empty `roi`, `scales` or `sizes` counts as absent."""
     given = [values for values in (scales, sizes) if values is not None and values.size]
     if len(given) != 1 or given[0].shape != (len(shape),):
-        raise ValueError(f"it needs either scales or sizes, with {len(shape)} elements")
-    ends = [
-        Fraction(end) for end in ([0] * len(shape) + [1] * len(shape) if roi is None or not roi.size else roi.tolist())
-    ]
+        raise InvalidNode(f"it needs either scales or sizes, with {len(shape)} elements")
+    whole = [0] * len(shape) + [1] * len(shape)
+    ends = [Fraction(end) for end in (whole if roi is None or not roi.size else roi.ravel().tolist())]
     if len(ends) != 2 * len(shape):
-        raise ValueError(f"roi needs {2 * len(shape)} elements, not {len(ends)}")
+        raise InvalidNode(f"roi needs {2 * len(shape)} elements, not {len(ends)}")
     crops = list(zip(shape, ends, ends[len(shape) :], strict=False))
     if given[0] is scales:
         return [_scaled_axis(*crop, scale, ctx) for crop, scale in zip(crops, given[0].tolist(), strict=True)]

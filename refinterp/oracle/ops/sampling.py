@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import precision, round_to, to_onnx
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor, Typed, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Rule, Step, either, exact, random
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.context import Context
-from refinterp.oracle.ops.cast import element_type, float_type
+from refinterp.oracle.ops.cast import float_type
 from refinterp.oracle.registry import operator
 
 _SURPRISE = math.log(2 / 1e-11)
@@ -118,9 +120,9 @@ def _not_bernoulli(step: Step, outputs: Sequence[Data]) -> str | None:
 
 @operator("Bernoulli", versions=(15, 22), allowance=random(_not_bernoulli))
 def bernoulli(chances: Typed, *, dtype: int | None = None, seed: float | None = None, ctx: Context) -> Typed:
-    p, chosen = widen(chances.data), chances.dtype if dtype is None else element_type(dtype)
+    p, chosen = widen(chances.data), chances.dtype if dtype is None else named_type(dtype)
     if not ((p >= 0) & (p <= 1)).all():
-        raise ValueError("probabilities must lie in [0, 1]")
+        raise InvalidNode("probabilities must lie in [0, 1]")
     return Typed(np.asarray(ctx.generator(seed).random(p.shape) < p).astype(chosen), chosen)
 
 
@@ -137,13 +139,13 @@ def _not_multinomial(step: Step, outputs: Sequence[Data]) -> str | None:
 
 @operator("Multinomial", versions=(7, 22), allowance=random(_not_multinomial))
 def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float | None = None, ctx: Context) -> Tensor:
-    chosen = element_type(dtype)
+    chosen = named_type(dtype)
     if logits.ndim != 2 or chosen not in (np.int32, np.int64):
-        raise ValueError("the input must be [batch, classes], and dtype int32 or int64")
+        raise InvalidNode("the input must be [batch, classes], and dtype int32 or int64")
     require_size((len(logits), sample_size))
     ends = k.accumulate("sum", k.softmax(logits, 1), 1)
     if np.isnan(ends).any():
-        raise ValueError("a row of log-probabilities is not a distribution")
+        raise InvalidNode("a row of log-probabilities is not a distribution")
     points = ctx.generator(seed).random((len(logits), sample_size)) * ends[:, -1:]
     drawn = [np.searchsorted(row, at, "right") for row, at in zip(ends, points, strict=True)]
     return np.array(drawn, chosen).reshape(points.shape)
@@ -157,7 +159,7 @@ def _dropped_share(
         return 0.0
     share = 0.5 if ratio is None else float(np.asarray(ratio).item())
     if not 0 <= share < 1:
-        raise ValueError(f"the ratio must lie in [0, 1), not {share}")
+        raise InvalidNode(f"the ratio must lie in [0, 1), not {share}")
     return share
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import is_float
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
@@ -12,7 +13,7 @@ from refinterp.oracle.allowances.open_results import among, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Reduction
-from refinterp.oracle.ops.gather import element_coordinates
+from refinterp.oracle.ops.gather import element_coordinates, require_within
 from refinterp.oracle.ops.slicing import in_one_type
 from refinterp.oracle.registry import Stored, operator
 
@@ -55,7 +56,7 @@ def _combine(groups: Tensor, reduction: str) -> Tensor:
 def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
     """`coordinates` address the leading axes of `data`, and broadcast to the leading axes of `updates`."""
     if reduction not in ("none", "mean", *_REDUCTIONS):
-        raise ValueError(f"reduction {reduction!r} is not defined")
+        raise InvalidNode(f"reduction {reduction!r} is not defined")
     data, updates = in_one_type([data, updates] if reduction == "none" else widen([data, updates]))
     leading, trailing = data.shape[: len(coordinates)], data.shape[len(coordinates) :]
     rows = data.copy().reshape(math.prod(leading), *trailing)
@@ -78,15 +79,19 @@ def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, red
 @operator("ScatterElements", versions=(11, 13, 16, 18, 29), allowance=_scattered)
 def scatter_elements(data: Stored, indices: Tensor, updates: Stored, *, axis: int, reduction: str = "none") -> Tensor:
     if updates.shape != indices.shape:
-        raise ValueError(f"updates {list(updates.shape)} and indices {list(indices.shape)} differ in shape")
+        raise InvalidNode(f"updates {list(updates.shape)} and indices {list(indices.shape)} differ in shape")
     return _scatter(data, element_coordinates(data, indices, axis), updates, reduction)
 
 
 @operator("ScatterND", versions=(11, 13, 16, 18, 29), allowance=_scattered)
 def scatter_nd(data: Stored, indices: Tensor, updates: Stored, *, reduction: str = "none") -> Tensor:
-    if updates.shape != indices.shape[:-1] + data.shape[indices.shape[-1] :]:
-        raise ValueError(f"updates {list(updates.shape)} don't fit indices {list(indices.shape)} and the data")
-    return _scatter(data, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+    depth = indices.shape[-1] if indices.ndim else data.ndim + 1
+    if depth > data.ndim or updates.shape != indices.shape[:-1] + data.shape[depth:]:
+        raise InvalidNode(f"updates {list(updates.shape)} don't fit indices {list(indices.shape)} and the data")
+    coordinates = tuple(np.moveaxis(indices, -1, 0))
+    for along, size in zip(coordinates, data.shape, strict=False):
+        require_within(along, size)
+    return _scatter(data, coordinates, updates, reduction)
 
 
 @operator("TensorScatter", versions=(24,), allowance=exact)
@@ -95,15 +100,15 @@ def tensor_scatter(
 ) -> Tensor:
     axis = normalize_axis_index(axis, cache.ndim)
     if axis == 0 or mode not in ("linear", "circular"):
-        raise ValueError(f"mode {mode!r} along axis {axis} is not defined")
+        raise InvalidNode(f"mode {mode!r} along axis {axis} is not defined")
     batch, capacity, length = len(cache), cache.shape[axis], update.shape[axis]
     if length > capacity or update.shape != (*cache.shape[:axis], length, *cache.shape[axis + 1 :]):
-        raise ValueError(f"update {list(update.shape)} doesn't fit cache {list(cache.shape)}")
+        raise InvalidNode(f"update {list(update.shape)} doesn't fit cache {list(cache.shape)}")
     positions = (0 if write_indices is None else write_indices.reshape(batch, 1)) + np.arange(length)
     if mode == "circular":
         positions %= capacity
     if np.any((positions < 0) | (positions >= capacity)):
-        raise ValueError(f"the update does not lie within the cache's {capacity} positions")
+        raise InvalidNode(f"the update does not lie within the cache's {capacity} positions")
     cache, update = in_one_type([cache, update])
     present = cache.copy()
     np.moveaxis(present, axis, 1)[np.arange(batch)[:, None], positions] = np.moveaxis(update, axis, 1)

@@ -3,12 +3,14 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import is_float
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.rules import discrete, exact, ranked
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.constants import zero_of
+from refinterp.oracle.ops.gather import require_within
 from refinterp.oracle.registry import Stored, operator
 
 
@@ -22,10 +24,10 @@ def trilu(x: Stored, k: Tensor | None = None, *, upper: int) -> Tensor:
 @operator("ReverseSequence", versions=(10, 28), allowance=exact)
 def reverse_sequence(x: Stored, sequence_lens: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
     if {batch_axis, time_axis} != {0, 1}:
-        raise ValueError("one of batch_axis and time_axis must be 0, and the other 1")
+        raise InvalidNode("one of batch_axis and time_axis must be 0, and the other 1")
     steps, batch = x.shape[time_axis], x.shape[batch_axis]
     if sequence_lens.shape != (batch,) or np.any((sequence_lens < 0) | (sequence_lens > steps)):
-        raise ValueError(f"sequence_lens must be {batch} lengths from 0 to {steps}")
+        raise InvalidNode(f"sequence_lens must be {batch} lengths from 0 to {steps}")
     time = np.arange(steps)[:, None]
     source = np.where(time < sequence_lens, sequence_lens - 1 - time, time)
     return x.swapaxes(0, time_axis)[source, np.arange(batch)].swapaxes(0, time_axis)
@@ -35,7 +37,7 @@ def reverse_sequence(x: Stored, sequence_lens: Tensor, *, batch_axis: int, time_
 def one_hot(indices: Tensor, depth: Tensor, values: Stored, *, axis: int, ctx: Context) -> Tensor:
     classes, indices = int(depth.item()), np.trunc(indices) if is_float(indices.dtype) else indices
     if classes < 0 or values.shape != (2,):
-        raise ValueError("depth must not be negative, and values must be [off_value, on_value]")
+        raise InvalidNode("depth must not be negative, and values must be [off_value, on_value]")
     require_size((*indices.shape, classes))
     hot = indices[..., None] == np.arange(classes)
     if ctx.version >= 11:
@@ -45,6 +47,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Stored, *, axis: int, ctx: C
 
 @operator("Compress", versions=(9, 11, 28), allowance=exact)
 def compress(x: Stored, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    require_within(np.flatnonzero(condition), x.size if axis is None else x.shape[normalize_axis_index(axis, x.ndim)])
     return np.compress(condition, x, axis)
 
 

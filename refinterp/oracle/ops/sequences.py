@@ -2,12 +2,15 @@
 
 import numpy as np
 import onnx
+from numpy.lib.array_utils import normalize_axis_index
 
-from refinterp.model.dtypes import FLOAT32, from_onnx
+from refinterp.errors import InvalidNode
+from refinterp.model.dtypes import FLOAT32
 from refinterp.model.graph import element_type
 from refinterp.model.limits import ITERATIONS
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowances.rules import exact
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.ops.shapes import integers
 from refinterp.oracle.ops.slicing import concat, split_into
 from refinterp.oracle.registry import Stored, operator
@@ -15,25 +18,25 @@ from refinterp.oracle.registry import Stored, operator
 
 def _items(sequence: Typed) -> list[Tensor]:
     if not isinstance(sequence.data, list):
-        raise ValueError("its first input must be a sequence")
+        raise InvalidNode("its first input must be a sequence")
     return sequence.data
 
 
 def _common_type(*values: Typed) -> np.dtype:
     if len({value.dtype for value in values}) != 1:
-        raise ValueError("a sequence's tensors must all have one type")
+        raise InvalidNode("a sequence's tensors must all have one type")
     return values[0].dtype
 
 
 def _index(position: int, length: int, *, last: int) -> int:
     if not -length <= position <= last:
-        raise ValueError(f"position {position} is out of range for a sequence of {length}")
+        raise InvalidNode(f"position {position} is out of range for a sequence of {length}")
     return position + length if position < 0 else position
 
 
 @operator("SequenceEmpty", versions=(11,), allowance=exact)
 def sequence_empty(*, dtype: int = onnx.TensorProto.FLOAT) -> Typed:
-    return Typed([], from_onnx(dtype))
+    return Typed([], named_type(dtype))
 
 
 @operator("SequenceConstruct", versions=(11,), allowance=exact)
@@ -71,9 +74,9 @@ def sequence_erase(sequence: Typed, position: Tensor | None = None) -> Typed:
 def split_to_sequence(x: Typed, split: Tensor | None = None, *, axis: int, keepdims: int) -> Typed:
     if split is not None and split.ndim > 0:
         return Typed(split_into(x.data, integers(split), axis), x.dtype)
-    size, chunk = x.data.shape[axis], 1 if split is None else split.item()
+    size, chunk = x.data.shape[normalize_axis_index(axis, x.data.ndim)], 1 if split is None else split.item()
     if chunk < 1:
-        raise ValueError(f"can't split into chunks of {chunk}")
+        raise InvalidNode(f"can't split into chunks of {chunk}")
     ITERATIONS.require(size // chunk, f"a sequence of {size // chunk:,} tensors")
     parts = split_into(x.data, [min(chunk, size - start) for start in range(0, size, chunk)], axis)
     return Typed([part.squeeze(axis) for part in parts] if split is None and not keepdims else parts, x.dtype)
@@ -90,7 +93,7 @@ def optional(x: Typed | None = None, *, type: onnx.TypeProto | None = None) -> T
     if x is not None:
         return x
     if type is None:
-        raise ValueError("it needs an input or the attribute type")
+        raise InvalidNode("it needs an input or the attribute type")
     return Typed(None, element_type(type) or FLOAT32)
 
 
@@ -102,5 +105,5 @@ def optional_has_element(x: Stored | None = None) -> Tensor:
 @operator("OptionalGetElement", versions=(15, 18, 28), allowance=exact)
 def optional_get_element(x: Typed) -> Typed:
     if x.data is None:
-        raise ValueError("the optional is empty")
+        raise InvalidNode("the optional is empty")
     return x

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle.allowances.rules import exact
@@ -23,6 +24,8 @@ def integers(values: Integers) -> list[int]:
 
 @operator("Identity", versions=(1, 13, 14, 16, 19, 21, 23, 24, 25), allowance=exact)
 def identity(x: Typed) -> Typed:
+    if x is None:
+        raise InvalidNode("its input is required")
     return x
 
 
@@ -30,14 +33,14 @@ def identity(x: Typed) -> Typed:
 def reshape(x: Stored, shape: Integers = (), *, allowzero: int = 0) -> Tensor:
     dims = integers(shape)
     if min(dims, default=0) < -1 or (not allowzero and 0 in dims[x.ndim :]):
-        raise ValueError(f"can't reshape {list(x.shape)} to {dims}")
+        raise InvalidNode(f"can't reshape {list(x.shape)} to {dims}")
     return x.reshape([x.shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(dims)])
 
 
 @operator("Flatten", versions=(1, 9, 11, 13, 21, 23, 24, 25), allowance=exact)
 def flatten(x: Stored, *, axis: int) -> Tensor:
     if abs(axis) > x.ndim:
-        raise ValueError(f"axis {axis} is out of range for rank {x.ndim}")
+        raise InvalidNode(f"axis {axis} is out of range for rank {x.ndim}")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
@@ -64,7 +67,7 @@ def unsqueeze(x: Stored, axes: Integers) -> Tensor:
 @operator("Transpose", versions=(1, 13, 21, 23, 24, 25), allowance=exact)
 def transpose(x: Stored, *, perm: Sequence[int] | None = None) -> Tensor:
     if perm is not None and sorted(perm) != list(range(x.ndim)):
-        raise ValueError(f"perm {list(perm)} is not a permutation of {x.ndim} axes")
+        raise InvalidNode(f"perm {list(perm)} is not a permutation of {x.ndim} axes")
     return x.transpose(perm)
 
 
@@ -85,7 +88,7 @@ def tile_along_one_axis(x: Stored, tiles: Tensor, axis: Tensor) -> Tensor:
 def tile(x: Stored, repeats: Tensor) -> Tensor:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:
-        raise ValueError(f"repeats {counts} don't fit shape {list(x.shape)}")
+        raise InvalidNode(f"repeats {counts} don't fit shape {list(x.shape)}")
     require_size(dim * count for dim, count in zip(x.shape, counts, strict=True))
     return np.tile(x, counts)
 
@@ -93,7 +96,7 @@ def tile(x: Stored, repeats: Tensor) -> Tensor:
 def _block_order(mode: str, blocksize: int) -> tuple[int, int, int]:
     """Where a block's row, its column and the channel lie among the three axes that the depth splits into."""
     if mode not in ("DCR", "CRD") or blocksize < 1:
-        raise ValueError(f"mode {mode!r} with blocksize {blocksize} is not defined")
+        raise InvalidNode(f"mode {mode!r} with blocksize {blocksize} is not defined")
     return (1, 2, 3) if mode == "DCR" else (2, 3, 1)
 
 

@@ -6,6 +6,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, widen
 from refinterp.oracle.allowances.rules import exact
@@ -20,7 +22,7 @@ def in_one_type(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         return tensors
     wide: list[Tensor] = widen(list(tensors))
     if len({tensor.dtype for tensor in wide}) > 1:
-        raise ValueError(f"its tensors differ in type: {', '.join(sorted({str(t.dtype) for t in tensors}))}")
+        raise InvalidNode(f"its tensors differ in type: {', '.join(sorted({str(t.dtype) for t in tensors}))}")
     return wide
 
 
@@ -28,13 +30,15 @@ def in_one_type(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 def concat(*parts: Stored, axis: int = 1) -> Tensor:
     """A part of length 0 need not fit the others: exporters give an empty cache any batch size."""
     require_size([sum(part.size for part in parts)])
-    return np.concatenate(in_one_type([part for part in parts if part.shape[axis]] or parts), axis)
+    return np.concatenate(in_one_type([x for x in parts if x.shape[normalize_axis_index(axis, x.ndim)]] or parts), axis)
 
 
 def split_into(x: Tensor, lengths: Sequence[int], axis: int) -> list[Tensor]:
+    axis = normalize_axis_index(axis, x.ndim)
     if min(lengths, default=0) < 0 or sum(lengths) != x.shape[axis]:
-        raise ValueError(f"can't split an axis of length {x.shape[axis]} into {list(lengths)}")
-    before = (slice(None),) * normalize_axis_index(axis, x.ndim)
+        raise InvalidNode(f"can't split an axis of length {x.shape[axis]} into {list(lengths)}")
+    work.spend(work.PYTHON_STEP // 8 * len(lengths))
+    before = (slice(None),) * axis
     return [x[*before, end - length : end] for length, end in zip(lengths, accumulate(lengths), strict=True)]
 
 
@@ -49,15 +53,16 @@ def split(
     ctx: Context,
 ) -> tuple[Tensor, ...]:
     count, lengths = ctx.output_count, integers(split if given is None else given)
+    axis = normalize_axis_index(axis, x.ndim)
     if num_outputs is not None:
         if lengths or num_outputs != count:
-            raise ValueError(f"num_outputs must equal its {count} outputs, and excludes the input split")
+            raise InvalidNode(f"num_outputs must equal its {count} outputs, and excludes the input split")
         chunk = -(-x.shape[axis] // count)
         lengths = [chunk] * (count - 1) + [x.shape[axis] - chunk * (count - 1)]
     elif not lengths:
         lengths = [x.shape[axis] // count] * count
     if len(lengths) != count:
-        raise ValueError(f"it has {count} outputs for {len(lengths)} lengths")
+        raise InvalidNode(f"it has {count} outputs for {len(lengths)} lengths")
     return tuple(split_into(x, lengths, axis))
 
 

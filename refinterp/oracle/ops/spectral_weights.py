@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision, to_onnx
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
-from refinterp.oracle.ops.cast import element_type
+from refinterp.oracle.attributes import named_type
 from refinterp.oracle.ops.fourier import unit_circle
 from refinterp.oracle.ops.integers import to_integer
 from refinterp.oracle.registry import operator
@@ -19,7 +20,7 @@ _SINGLE = precision(FLOAT32).unit
 
 
 def _declared(weights: Tensor, output_datatype: int) -> Typed:
-    dtype = element_type(output_datatype)
+    dtype = named_type(output_datatype)
     return Typed(weights if is_float(dtype) else to_integer(weights, dtype), dtype)
 
 
@@ -48,7 +49,7 @@ def _cosine_window(coefficients: Sequence[float], size: Tensor, periodic: int, o
     """The sum of coefficients[j]·cos(2π·j·n / period)."""
     count = size.item()
     if count < 0:
-        raise ValueError(f"a window can't have size {count}")
+        raise InvalidNode(f"a window can't have size {count}")
     require_size([count])
     period = count if periodic else count - 1
     steps, period = (np.arange(count), period) if period > 0 else (np.ones(count, np.int64), 2)  # the peak alone
@@ -98,7 +99,7 @@ def mel_weight_matrix(
     bands: Tensor, dft_length: Tensor, sample_rate: Tensor, lower: Tensor, upper: Tensor, *, output_datatype: int
 ) -> Typed:
     if min(bands.item(), dft_length.item(), sample_rate.item()) < 1 or not 0 <= lower.item() <= upper.item():
-        raise ValueError("the sizes and the sample rate must be positive, and the edges in order and not negative")
+        raise InvalidNode("the sizes and the sample rate must be positive, and the edges in order and not negative")
     require_size((dft_length.item() // 2 + 1, bands.item()))
     edges = np.floor(_mel_edges(bands, dft_length, sample_rate, lower, upper))
     bins, left, peak, right = np.arange(dft_length.item() // 2 + 1)[:, None], edges[:-2], edges[1:-1], edges[2:]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.errors import UnsupportedOperator
+from refinterp.errors import InvalidNode, UnsupportedOperator
+from refinterp.model import work
 from refinterp.model.dtypes import STRING
 from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.values import Tensor
@@ -76,7 +77,7 @@ def string_normalizer(
     ctx: Context,
 ) -> Tensor:
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)) or case_change_action not in _CASE_CHANGES:
-        raise ValueError(f"{case_change_action!r} on shape {list(x.shape)} is not defined")
+        raise InvalidNode(f"{case_change_action!r} on shape {list(x.shape)} is not defined")
     if locale.lower().startswith(_OWN_CASE_RULES):
         raise UnsupportedOperator(f"the oracle does not know the case rules of the locale {locale!r}")
     fold = "NONE" if is_case_sensitive else "LOWER"
@@ -96,14 +97,14 @@ def regex_full_match(x: Tensor, *, pattern: str = "") -> Tensor:
     try:
         regex = re2.compile(pattern, options)
     except re2.error as error:
-        raise ValueError(f"the pattern {pattern!r} is not valid RE2") from error
+        raise InvalidNode(f"the pattern {pattern!r} is not valid RE2") from error
     return np.array([regex.fullmatch(text) is not None for text in x.ravel().tolist()], bool).reshape(x.shape)
 
 
 def _pool_ngrams(pool: Sequence[Hashable], starts: Sequence[int]) -> Iterator[tuple[Hashable, ...]]:
     for n, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
         if not 0 <= start <= end <= len(pool) or (end - start) % n:
-            raise ValueError(f"ngram_counts {list(starts)} don't fit a pool of {len(pool)}")
+            raise InvalidNode(f"ngram_counts {list(starts)} don't fit a pool of {len(pool)}")
         yield from (tuple(pool[at : at + n]) for at in range(start, end, n))
 
 
@@ -111,11 +112,13 @@ def _count_ngrams(tokens: list[Any], lengths: range, max_skip: int) -> Counter[t
     found: Counter[tuple[Hashable, ...]] = Counter()
     for n in lengths[: len(tokens)]:
         for stride in range(1, 2 if n == 1 else min(max_skip + 2, len(tokens))):  # a single token has nothing to skip
+            work.spend(4 * work.NUMPY_ELEMENT * n * len(tokens))
             found.update(zip(*(tokens[i * stride :] for i in range(n)), strict=False))
     return found
 
 
 @operator("TfIdfVectorizer", versions=(9,), allowance=sum_of_terms(lambda _: 2, lambda step: np.abs(step.result)))
+@work.metered()
 def tf_idf_vectorizer(
     x: Tensor,
     *,
@@ -130,9 +133,9 @@ def tf_idf_vectorizer(
     weights: Sequence[float] = (),
 ) -> Tensor:
     if mode not in ("TF", "IDF", "TFIDF") or x.ndim not in (1, 2):
-        raise ValueError(f"mode {mode!r} on shape {list(x.shape)} is not defined")
+        raise InvalidNode(f"mode {mode!r} on shape {list(x.shape)} is not defined")
     if not 1 <= min_gram_length <= max_gram_length or min(max_skip_count, *ngram_indexes) < 0:
-        raise ValueError("its n-gram lengths, skip count or indexes are out of range")
+        raise InvalidNode("its n-gram lengths, skip count or indexes are out of range")
     columns = dict(zip(_pool_ngrams(pool_strings or pool_int64s, ngram_counts), ngram_indexes, strict=True))
     rows, width = np.atleast_2d(x), max(ngram_indexes) + 1
     require_size((len(rows), width))

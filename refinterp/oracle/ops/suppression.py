@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.dtypes import FLOAT32, is_representable, precision, round_to
 from refinterp.model.values import Data, Tensor
 from refinterp.oracle.allowances.rules import Edge, Rule, Step, either, ranked
@@ -27,7 +29,7 @@ EQUAL_SCORES = Reading(
 def _corners(boxes: Tensor, center_point_box: int) -> tuple[Tensor, Tensor]:
     """The lower and the upper corner of each box."""
     if center_point_box not in (0, 1):
-        raise ValueError(f"center_point_box can't be {center_point_box}")
+        raise InvalidNode(f"center_point_box can't be {center_point_box}")
     a, b = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         a, b = a - b / 2, a + b / 2
@@ -50,6 +52,7 @@ def _suppressed(low: Tensor, high: Tensor, threshold: float, ctx: Context) -> Te
 def _select(low: Tensor, high: Tensor, order: Tensor, most: int, threshold: float, ctx: Context) -> list[int]:
     selected: list[int] = []
     while len(order) and len(selected) < most:
+        work.spend(work.PYTHON_STEP + work.NUMPY_ELEMENT * len(order))
         selected.append(order[0])
         order = order[1:][~_suppressed(low[order], high[order], threshold, ctx)]
     return selected
@@ -74,6 +77,7 @@ def _rule(step: Step) -> Rule:
 
 
 @operator("NonMaxSuppression", versions=(10, 11), allowance=either("exact", _rule))
+@work.metered()
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
@@ -87,14 +91,15 @@ def non_max_suppression(
 ) -> Tensor:
     """`precedence` is no attribute: with it the allowance orders equal scores."""
     if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
-        raise ValueError(f"boxes {list(boxes.shape)} don't fit scores {list(scores.shape)}")
+        raise InvalidNode(f"boxes {list(boxes.shape)} don't fit scores {list(scores.shape)}")
     most = 0 if max_per_class is None else max_per_class.item()
     threshold = 0.0 if iou_threshold is None else iou_threshold.item()
     if not 0 <= threshold <= 1:
-        raise ValueError(f"iou_threshold must be between 0 and 1, not {threshold}")
+        raise InvalidNode(f"iou_threshold must be between 0 and 1, not {threshold}")
     low, high = _corners(boxes, center_point_box)
     eligible = scores >= (-np.inf if score_threshold is None else score_threshold.item())
     rows = []
+    work.spend(work.PYTHON_STEP * scores.shape[0] * scores.shape[1])
     for batch, label in np.ndindex(scores.shape[:2]):
         candidates = np.flatnonzero(eligible[batch, label])
         values, ties = scores[batch, label, candidates], candidates

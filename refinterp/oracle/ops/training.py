@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 
+from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import by_sensitivity
@@ -19,7 +20,7 @@ def _update_each(update: Callable[..., Sequence[Tensor]], inputs: Sequence[Tenso
     """Inputs and outputs list all the optimised tensors, then all their gradients, and so on for each role."""
     count, extra = divmod(len(inputs), roles)
     if extra:
-        raise ValueError(f"it needs {roles} inputs for each optimised tensor, but has {len(inputs)}")
+        raise InvalidNode(f"it needs {roles} inputs for each optimised tensor, but has {len(inputs)}")
     return tuple(chain(*zip(*(update(*inputs[index::count]) for index in range(count)), strict=True)))
 
 
@@ -73,7 +74,7 @@ def momentum(
     rate: Tensor, count: Tensor, *inputs: Tensor, alpha: float, beta: float, mode: str, norm_coefficient: float
 ) -> tuple[Tensor, ...]:
     if mode not in ("standard", "nesterov"):
-        raise ValueError(f"mode {mode!r} is not defined")
+        raise InvalidNode(f"mode {mode!r} is not defined")
 
     def update(x: Tensor, gradient: Tensor, velocity: Tensor) -> Sequence[Tensor]:
         gradient = _blend(norm_coefficient, x, 1.0, gradient)

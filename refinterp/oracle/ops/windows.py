@@ -1,9 +1,12 @@
 """The geometry of sliding windows, shared by convolution and pooling."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from refinterp.errors import InvalidNode
+from refinterp.model import work
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.interface import Window
@@ -19,7 +22,7 @@ class PaddedWindow(Window):
 
 def spatial_shape(x: Tensor) -> tuple[int, ...]:
     if x.ndim < 3:
-        raise ValueError(f"the shape {list(x.shape)} has no spatial axis after its batch and channels")
+        raise InvalidNode(f"the shape {list(x.shape)} has no spatial axis after its batch and channels")
     return x.shape[2:]
 
 
@@ -28,14 +31,14 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
     if not values:
         return (least,) * count
     if len(values) != count or min(values) < least:
-        raise ValueError(f"{name} must be {count} numbers of at least {least}, not {list(values)}")
+        raise InvalidNode(f"{name} must be {count} numbers of at least {least}, not {list(values)}")
     return tuple(values)
 
 
 def explicit_pads(auto_pad: str, pads: Sequence[int] | None, rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Some exporters give `pads` beside `auto_pad`, which then overrides them."""
     if auto_pad not in ("", "NOTSET", "VALID", *SAME):
-        raise ValueError(f"auto_pad can't be {auto_pad!r}")
+        raise InvalidNode(f"auto_pad can't be {auto_pad!r}")
     both = per_axis("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
     return both[:rank], both[rank:]
 
@@ -80,7 +83,7 @@ def sliding_window(
         (n - span + (s - 1 if round_up else 0)) // s + 1 for n, span, s in zip(padded, spans, strides, strict=True)
     )
     if min(output) < 0:
-        raise ValueError(f"a window of {spans} doesn't fit in the padded input of {padded}")
+        raise InvalidNode(f"a window of {spans} doesn't fit in the padded input of {padded}")
     require_size(padded)
     require_size(spans)
     return PaddedWindow(kernel, strides, dilations, before, output, after)
@@ -88,6 +91,7 @@ def sliding_window(
 
 def taps(window: Window, space: Sequence[int]) -> Iterator[tuple[tuple[slice | int, ...], ...]]:
     """For each kernel position: itself, the windows in which it meets the input, and the input that it meets."""
+    work.spend(math.prod(window.kernel) * (work.PYTHON_STEP + work.NUMPY_ELEMENT * math.prod(window.output)))
     for axes in itertools.product(*(_axis_taps(window, axis, size) for axis, size in enumerate(space))):
         yield tuple(zip(*axes, strict=True))
 
