@@ -72,7 +72,7 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     subjects, heading = subjects_of(model, stored or inputs, settings), Result(model.name, "")
     pipeline = Pipeline(model, subjects, settings)
     results = [pipeline.check(heading, spec) for spec in specs]
-    if answered := [path for path in stored if path.is_file() or any(path.glob("output_*.pb"))]:
+    if answered := [path for path in stored if path.is_file() or any(path.glob("output_*"))]:
         recording = Recording.read(
             Choice(RECORDED, argument=str(answered[0].parent if answered[1:] else answered[0])).name, answered, model
         )
@@ -83,7 +83,7 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
 
 def subjects_of(model: Model, inputs: FeedSources, settings: Settings) -> list[Subject]:
     """Every input set is read and checked before any work is done."""
-    sets, subjects = input_sets(model, inputs), []
+    sets, subjects = input_sets(model, inputs, settings.shapes), []
     for name, given in sets.items():
         with naming(name, is_needed=len(sets) > 1):
             fed = resolve_feeds(model, given, seed=settings.seed, shapes=settings.shapes)

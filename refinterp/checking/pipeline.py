@@ -84,6 +84,12 @@ class Pipeline:
         if absent := ", ".join(pairing.unrecorded):
             message = f"nothing was recorded for {absent}; give a folder with a recording named after each"
             tally.add("", findings=[Finding("unchecked", (), message)])
+        if unfed := pairing.unfed:
+            message = (
+                f"only {len(pairing.pairs)} of {len(target.iterations)} iterations could be judged: the inputs of "
+                f"{unfed[0]}{f' and {len(unfed) - 1} more' * bool(unfed[1:])} are not known; pass an input set for each"
+            )
+            tally.add("", findings=[Finding("unchecked", (), message)])
         return pairing.pairs
 
     def _examine(

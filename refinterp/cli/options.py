@@ -35,17 +35,17 @@ Targets = Annotated[
         "`refinterp targets` lists the names.  [default: onnxruntime]",
     ),
 ]
+_TENSOR_FILES = ".npz, .npy, .pb, .json, .safetensors, .bin or .raw"
 Inputs = Annotated[
     Path | None,
-    option("--inputs", metavar="FILE", help=".npz, .npy, .pb, .json or a test data folder.  [default: generated]"),
+    option("--inputs", metavar="FILE", help=f"{_TENSOR_FILES}, or a folder.  [default: generated]"),
 ]
 InputSets = Annotated[
     list[Path] | None,
     option(
         "--inputs",
         metavar="FILE",
-        help=".npz, .npy, .pb, .json, or a folder of .npz files or of test data. Repeat it for more input sets.  "
-        "[default: generated]",
+        help=f"{_TENSOR_FILES}, or a folder. Repeat it for more input sets.  [default: generated]",
     ),
 ]
 Search = Annotated[

@@ -35,7 +35,7 @@ def run(
     from refinterp.report.values import summarise
     from refinterp.sweep.sources import given_files, model_files
     from refinterp.targets.native import open_model
-    from refinterp.tensors.feeds import resolve_feeds
+    from refinterp.tensors.feeds import digest_of, resolve_feeds
     from refinterp.tensors.files import write_npz
 
     if output:
@@ -57,7 +57,7 @@ def run(
         on_host = ", ".join(interpreter.host_operators)
         notes.append(f"on the host: {on_host}" if on_host else "every operator ran on the GPU")
     if output:
-        write_npz(output, values)
+        write_npz(output, values, oracle_inputs=digest_of(feeds.values))
         notes.append(f"wrote {output}")
     console.show(summarise(values, notes))
     return 0

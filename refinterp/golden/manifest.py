@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +31,12 @@ class Raw:
     shape: tuple[int, ...]
     allowance: str = ""
     """A file of one float64 for each element."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    raw: Raw
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ class Manifest:
     data_sets: tuple[Contents, ...]
     sha256: Mapping[str, str]
     """Of every other file."""
+    weights: tuple[Weight, ...] = ()
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -92,6 +101,17 @@ def read_manifest(folder: Path) -> Manifest | None:
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is corrupt: {error}; restore it, or write the golden folder again") from None
     raise BadInput(f"{path} has format {number}, and this release reads up to format {FORMAT}; upgrade refinterp")
+
+
+def golden_holding(path: Path) -> Path | None:
+    """The golden folder that this file is part of, if any."""
+    real = Path(os.path.realpath(path))
+    for folder in real.parents:
+        with suppress(BadInput, OSError):
+            manifest = read_manifest(folder)
+            if manifest and real.relative_to(folder).as_posix() in (MANIFEST, *manifest.sha256):
+                return folder
+    return None
 
 
 def files_in(folder: Path) -> list[str]:

@@ -7,10 +7,11 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from onnx import numpy_helper
 
-from refinterp.golden.manifest import Raw
+from refinterp.golden.manifest import Raw, Weight
 from refinterp.model.disk import replacing
 from refinterp.model.dtypes import STRING, round_to, type_name
-from refinterp.model.values import Tensor, Typed, leaves
+from refinterp.model.graph import Model
+from refinterp.model.values import Tensor, Typed, leaves, typed
 
 
 def write_raw(root: Path, stem: PurePosixPath, value: Typed, limits: Sequence[Tensor] = ()) -> Iterator[Raw]:
@@ -22,6 +23,13 @@ def write_raw(root: Path, stem: PurePosixPath, value: Typed, limits: Sequence[Te
         if limits:
             _write(root / raw.allowance, limits[index])
         yield raw
+
+
+def write_weights(root: Path, data_set: PurePosixPath, model: Model) -> Iterator[Weight]:
+    """The initializers of the main graph, numbered, since their names may not be file names."""
+    for position, (name, array) in enumerate(model.weights.items()):
+        [raw] = write_raw(root, data_set / "raw" / "weights" / str(position), typed(array))
+        yield Weight(name, raw)
 
 
 def _write(path: Path, tensor: Tensor) -> None:

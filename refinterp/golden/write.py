@@ -15,7 +15,7 @@ from refinterp import progress
 from refinterp.errors import BadInput, RefinterpError
 from refinterp.golden.expected import Allowance, allowances_of, declared, values_of, weakness
 from refinterp.golden.manifest import MODEL, ORACLE, Contents, Entry, Manifest, digest, files_in, write_manifest
-from refinterp.golden.raw import write_raw
+from refinterp.golden.raw import write_raw, write_weights
 from refinterp.model.dtypes import type_name
 from refinterp.model.graph import Model, element_type
 from refinterp.model.save import INLINE_BYTES, save_model
@@ -62,7 +62,8 @@ def write_golden(
         model = with_output_types(model, [writer.outputs[name] for name in model.outputs])
     progress.working("writing the model")
     save_model(model, folder / MODEL)
-    manifest = Manifest(versions, tuple(data_sets), {name: digest(folder / name) for name in files_in(folder)})
+    weights = tuple(write_weights(folder, PurePosixPath(data_sets[0].folder), model)) if extras.raw else ()
+    manifest = Manifest(versions, tuple(data_sets), {name: digest(folder / name) for name in files_in(folder)}, weights)
     write_manifest(folder, manifest)
     return manifest
 
@@ -72,7 +73,7 @@ def _resolve(
 ) -> tuple[Model, list[Feeds]]:
     """The feeds of each data set, and the one model that they share."""
     models, all_feeds = [], []
-    sets = [each for source in sources for each in input_sets(model, source).items()]
+    sets = [each for source in sources for each in input_sets(model, source, shapes).items()]
     for number, (name, given) in enumerate(sets):
         with naming(name, is_needed=len(sets) > 1 and given is not None):
             fed, feeds = resolve_feeds(model, given, seed=seed + number, shapes=shapes)

@@ -8,6 +8,7 @@ from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace
 from refinterp.targets.interface import Capabilities, Session, Target
 from refinterp.tensors.files import read_tensor_sets
+from refinterp.tensors.tensor_set import TensorSet
 
 
 class Recording(Target):
@@ -38,6 +39,10 @@ class Recording(Target):
                 f"{len(strangers)} recorded tensor(s) are not in the model, such as {strangers[0]!r}"
             )
         return recording
+
+    def typed_like(self, examples: Trace) -> "Recording":
+        """Raw files take their shapes and types from the examples, which are looked at only if there are such files."""
+        return Recording(self.name, self.tensors.typed_like(examples)) if isinstance(self.tensors, TensorSet) else self
 
     def can_expose(self, name: str) -> bool:
         return name in self.tensors

@@ -1,6 +1,7 @@
 """Fitting the user's tensors to a model's inputs."""
 
 import difflib
+import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,11 +15,13 @@ from refinterp.errors import BadInput
 from refinterp.model.disk import PathLike
 from refinterp.model.dtypes import STRING, type_name
 from refinterp.model.graph import Model, element_type
+from refinterp.model.limits import require_size
 from refinterp.model.tensors import Shape, declared_shape, read_only, shape_text
-from refinterp.model.values import Data, Tensor
+from refinterp.model.values import Data, Tensor, leaves
 from refinterp.tensors.convert import converted, structured
 from refinterp.tensors.files import read_tensor_sets, read_tensors
 from refinterp.tensors.generation import generate
+from refinterp.tensors.raw import with_shapes
 
 Given: TypeAlias = Mapping[str, Data] | Sequence[Data] | np.ndarray
 """By name, in the order of the model's inputs, or one array for one input."""
@@ -34,6 +37,14 @@ class Feeds:
     notes: tuple[str, ...] = ()
     """What was converted or generated, for the report."""
     generated: frozenset[str] = frozenset()
+
+
+def digest_of(values: Mapping[str, Data]) -> str:
+    """Tells whether two sets of inputs are the same."""
+    found = hashlib.sha256()
+    for leaf in leaves(list(values.values())):
+        found.update(ascii(leaf.tolist()).encode() if leaf.dtype == STRING and leaf.size else leaf.tobytes())
+    return found.hexdigest()
 
 
 def fit_feeds(model: Model, given: Given) -> Feeds:
@@ -58,7 +69,7 @@ def resolve_feeds(
     A value for an initializer takes its place among the weights of the model that is returned.
     """
     if isinstance(source, str | os.PathLike):
-        source = read_tensors(source, list(model.inputs), _feedable(model))
+        source = read_tensors(source, list(model.inputs), with_shapes(_feedable(model), shapes or {}))
     given = _fit_some(model, {} if source is None else source)
     overrides = {name: value for name, value in given.values.items() if name not in model.inputs}
     notes = [*given.notes, *(f"{name}: the given value replaces the initializer" for name in overrides)]
@@ -85,12 +96,12 @@ def is_several(sources: object, model: Model | None = None) -> TypeGuard[Sequenc
     return all(isinstance(source, kinds) for source in sources)
 
 
-def input_sets(model: Model, sources: FeedSources) -> dict[str, Given | None]:
+def input_sets(model: Model, sources: FeedSources, shapes: Mapping[str, Shape]) -> dict[str, Given | None]:
     """Each set of inputs, by its file or else its number. None stands for a set that is generated."""
     found: dict[str, Given | None] = {}
     for number, source in enumerate(sources if is_several(sources, model) else [sources], 1):
         if isinstance(source, str | os.PathLike):
-            found |= read_tensor_sets(source, list(model.inputs), _feedable(model))
+            found |= read_tensor_sets(source, list(model.inputs), with_shapes(_feedable(model), shapes))
         else:
             found[f"input set {number}"] = source
     return found
@@ -119,6 +130,8 @@ def _fit_some(model: Model, given: Given) -> Feeds:
 
     def fit(tensor: Tensor, type_: onnx.TypeProto) -> Tensor:
         _check_shape(tensor.shape, type_)
+        if not tensor.size:
+            require_size(tensor.shape)
         dtype = element_type(type_)
         if dtype is None or dtype == tensor.dtype:
             return tensor
@@ -131,7 +144,7 @@ def _fit_some(model: Model, given: Given) -> Feeds:
         try:
             values[name] = structured(raw, types[name], fit)
         except BadInput as error:
-            raise BadInput(f"input {name!r}: {error}") from None
+            raise type(error)(f"input {name!r}: {error}") from None
     return Feeds(values, tuple(notes))
 
 

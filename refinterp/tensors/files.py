@@ -5,30 +5,38 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import onnx
+import safetensors.numpy
 
 from refinterp import progress
 from refinterp.errors import BadInput
-from refinterp.model.disk import PathLike, first_bytes
-from refinterp.model.dtypes import STRING, is_float, is_native, is_representable
+from refinterp.model.disk import PathLike, first_bytes, visible_entries
+from refinterp.model.foreign import recognise
 from refinterp.model.graph import element_type
+from refinterp.model.load import ENDINGS as MODEL_ENDINGS
 from refinterp.model.tensors import declared_shape
-from refinterp.model.values import Data, Tensor, map_tensors
+from refinterp.model.values import Data, Tensor
+from refinterp.tensors import raw
 from refinterp.tensors.convert import converted, structured
-from refinterp.tensors.npz import Archive, carrier, read_npy, write_npz
+from refinterp.tensors.npz import Archive, read_npy, write_npz
 from refinterp.tensors.protos import read_value, write_value
+from refinterp.tensors.tensor_set import TensorSet
 
 __all__ = ["locate", "read_tensor_sets", "read_tensors", "write_npz", "write_value"]
 
 Role = Literal["input", "output"]
 
 _DATA_SET = r"test_data_(?:set_)?(\d+)(?:\.npz)?"
+_OF_A_SET = (".npz", ".safetensors")
+_OF_A_TENSOR = (".npy", *raw.ENDINGS)
 
 
 def read_tensors(
@@ -43,17 +51,23 @@ def read_tensors(
 
 def read_tensor_sets(
     path: PathLike, names: Sequence[str], types: Mapping[str, onnx.TypeProto], role: Role = "input"
-) -> dict[str, Mapping[str, Data]]:
+) -> dict[str, TensorSet]:
     """Each set of values in a file or folder, by where it lies. Values stored without a name take `names` in order.
 
     Nothing is checked against the model. `types` restores only what the format can't express. The values of an .npz
-    file are read each time that they are asked for.
+    or a raw file are read each time that they are asked for.
     """
     sets = _Reader(Path(path), list(names), types, role).sets()
     for source, values in sets.items():
         if not values and names:
             raise BadInput(f"{source} holds no {role}s")
-    return {source: _Restored(values, types) for source, values in sets.items()}
+    return {source: _tensor_set(values, types, role) for source, values in sets.items()}
+
+
+def _tensor_set(values: Mapping[str, Data], types: Mapping[str, onnx.TypeProto], role: Role) -> TensorSet:
+    if isinstance(values, Archive):
+        return TensorSet(values, types, values.oracle_inputs if role == "output" else "")
+    return TensorSet(values, types, raw=frozenset(name for name, data in values.items() if isinstance(data, Path)))
 
 
 def locate(path: PathLike) -> tuple[Path, list[Path]]:
@@ -61,9 +75,10 @@ def locate(path: PathLike) -> tuple[Path, list[Path]]:
     folder = Path(path)
     if not folder.is_dir():
         return folder, []
-    models = sorted(folder.glob("*.onnx")) or sorted(folder.glob("model.pb"))
-    if folder / "model.onnx" in models:
-        models = [folder / "model.onnx"]
+    entries = visible_entries(folder)
+    models = [path for path in entries if path.name.lower() == "model.onnx"]
+    models = models or [path for path in entries if path.suffix.lower() in MODEL_ENDINGS]
+    models = models or [path for path in entries if path.name.lower() == "model.pb"]
     if len(models) != 1:
         raise BadInput(f"{folder} holds {len(models) or 'no'} .onnx files; name one model file")
     return models[0], list(_numbered(folder, _DATA_SET).values())
@@ -75,7 +90,7 @@ def _natural_order(path: Path) -> list[str | int]:
 
 
 def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
-    matches = ((re.fullmatch(pattern, path.name), path) for path in folder.iterdir())
+    matches = ((re.fullmatch(pattern, path.name.lower()), path) for path in folder.iterdir())
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
@@ -89,16 +104,29 @@ class _Reader:
     def sets(self) -> dict[str, Mapping[str, Data]]:
         if self.path.is_dir():
             return self._folder()
-        start = first_bytes(self.path)
-        if start.startswith(b"PK"):
-            return {str(self.path): self._npz()}
+        ending = self.path.suffix.lower()
+        start = first_bytes(self.path, may_be_empty=ending in raw.ENDINGS)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
             return {str(self.path): self._in_order([_read_npy_file(self.path)])}
-        if self.path.suffix == ".pb":
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return {str(self.path): self._npz()}
+        if ending in raw.ENDINGS:
+            name = self._name_of(self.path)
+            return {str(self.path): {name: self.path} if name in self.types else self._in_order([self.path])}
+        if ending == ".pb":
             return {str(self.path): self._pb()}
-        if self.path.suffix == ".json" or start.lstrip().startswith((b"{", b"[")):
+        if ending == ".safetensors":
+            return {str(self.path): _read_safetensors(self.path)}
+        if ending == ".json" or start.lstrip().startswith((b"{", b"[")):
             return self._json()
-        raise BadInput(f"{self.path} is not a tensor file; give .npz, .npy, .pb, JSON or a test_data_set_N folder")
+        raise self._unread()
+
+    def _unread(self) -> BadInput:
+        if kind := recognise(self.path):
+            return BadInput(f"{self.path} is not read, since it looks like {kind.what}; {kind.if_tensors}")
+        return BadInput(
+            f"{self.path} is not a tensor file; give .npz, .npy, .pb, .safetensors, .bin, .raw, JSON or a folder"
+        )
 
     def _type(self, name: str) -> onnx.TypeProto:
         return self.types.get(name) or onnx.TypeProto()
@@ -115,16 +143,52 @@ class _Reader:
     def _folder(self) -> dict[str, Mapping[str, Data]]:
         if files := _numbered(self.path, rf"{self.role}_(\d+)\.pb"):
             return {str(self.path): dict(self._pb_at(position, file) for position, file in files.items())}
-        entries = sorted((path for path in self.path.iterdir() if not path.name.startswith(".")), key=_natural_order)
-        data_sets = [path for path in entries if re.fullmatch(_DATA_SET, path.name)]
-        archives = [path for path in entries if path.suffix.lower() == ".npz" and path not in data_sets]
-        arrays = [path for path in entries if path.suffix == ".npy"]
+        entries = sorted(visible_entries(self.path), key=_natural_order)
+        data_sets = [path for path in entries if re.fullmatch(_DATA_SET, path.name.lower())]
+        archives = [path for path in entries if path.suffix.lower() in _OF_A_SET and path not in data_sets]
+        arrays = [path for path in entries if path.suffix.lower() in _OF_A_TENSOR]
         if archives and (data_sets or arrays):
-            read = "data sets" if data_sets else ".npy files"
-            progress.announce(f"{self.path} holds {read}, so its other .npz files, such as {archives[0]}, are not read")
-        if not data_sets and (arrays or not archives):
-            return {str(self.path): {file.stem: _read_npy_file(file) for file in arrays}}
-        return {name: each for path in data_sets or archives for name, each in replace(self, path=path).sets().items()}
+            read = "data sets" if data_sets else "a file for each tensor"
+            progress.announce(f"{self.path} holds {read}, so its other sets, such as {archives[0]}, are not read")
+        if not data_sets and arrays:
+            return {str(self.path): self._one_each(arrays)}
+        if not data_sets and not archives and self.names and (other := next(filter(Path.is_file, entries), None)):
+            kind = recognise(other)
+            example = f": {other.name} looks like {kind.what}; {kind.if_tensors}" if kind else ""
+            raise BadInput(f"{self.path} holds no {self.role}s{example}")
+        found = {name: each for path in data_sets or archives for name, each in replace(self, path=path).sets().items()}
+        return found or {str(self.path): {}}
+
+    def _one_each(self, files: Sequence[Path]) -> dict[str, Data]:
+        """What `golden --raw` writes beside the files that are wanted is passed over."""
+        other = "output" if self.role == "input" else "input"
+        names = {file: self._name_of(file) for file in files}
+        for file, name in list(names.items()):
+            if name not in self.types and re.fullmatch(rf"{other}_\d+|output_\d+\.allowance", name):
+                del names[file]
+        for name, times in Counter(names.values()).items():
+            if times > 1:
+                raise BadInput(f"{self.path} has {times} files for {name!r}; keep one")
+        return {
+            name: file if file.suffix.lower() in raw.ENDINGS else _read_npy_file(file) for file, name in names.items()
+        }
+
+    def _name_of(self, file: Path) -> str:
+        """Its stem, which may give a position, or have an underscore for each character that is awkward in a path."""
+        if file.stem in self.types:
+            return file.stem
+        position = re.fullmatch(rf"{self.role}_(\d{{1,9}})", file.stem.lower())
+        if position and int(position[1]) < len(self.names):
+            return self.names[int(position[1])]
+        alike = self._by_plain_name.get(_plain(file.stem), ())
+        return alike[0] if len(alike) == 1 else file.stem
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.types:
+            found.setdefault(_plain(name), []).append(name)
+        return found
 
     def _pb_at(self, position: int, file: Path) -> tuple[str, Data]:
         """The position decides, as in ONNX's test runner: the names in such files are often absent or stale."""
@@ -144,6 +208,8 @@ class _Reader:
             archive = Archive(self.path)
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise BadInput(f"{self.path} is truncated or is not an .npz file") from None
+        if not archive and self.path.suffix.lower() != ".npz":
+            raise self._unread()
         unnamed = [f"arr_{position}" for position in range(len(archive))]
         if archive and set(archive) == set(unnamed) and unnamed[0] not in self.names:
             return self._in_order(archive[key] for key in unnamed)
@@ -159,7 +225,7 @@ class _Reader:
 
     def _json(self) -> dict[str, Mapping[str, Data]]:
         try:
-            content = json.loads(self.path.read_bytes(), object_hook=_decode_polygraphy)
+            content = json.loads(self.path.read_bytes(), object_pairs_hook=_decode_object)
         except (ValueError, TypeError, RecursionError) as error:
             raise BadInput(f"{self.path} is not valid JSON for tensors: {error}") from None
         if isinstance(content, list) and content and all(map(self._is_named, content)):
@@ -168,7 +234,7 @@ class _Reader:
             iterations = [content]
         else:
             iterations = [self._in_order(content if len(self.names) > 1 and isinstance(content, list) else [content])]
-        sets = [{name: self._from_json(name, raw) for name, raw in each.items()} for each in iterations]
+        sets = [{name: self._from_json(name, data) for name, data in each.items()} for each in iterations]
         return {f"{self.path}#{number}" if len(sets) > 1 else str(self.path): x for number, x in enumerate(sets, 1)}
 
     def _is_named(self, content: Any) -> bool:
@@ -179,20 +245,34 @@ class _Reader:
         takes_maps = only.HasField("map_type") or only.sequence_type.elem_type.HasField("map_type")
         return not takes_maps or self.names[0] in content
 
-    def _from_json(self, name: str, raw: Any) -> Data:
+    def _from_json(self, name: str, data: Any) -> Data:
         def finish(tensor: Tensor, type_: onnx.TypeProto) -> Tensor:
             # JSON has no element types to judge. Inputs are converted later, with a note.
             dtype = element_type(type_)
-            untyped = self.role == "output" and not isinstance(raw, np.ndarray)
+            untyped = self.role == "output" and not isinstance(data, np.ndarray)
             return converted(tensor, dtype) if untyped and dtype is not None else tensor
 
         try:
-            return structured(raw, self._type(name), finish)
+            return structured(data, self._type(name), finish)
         except BadInput as error:
             raise BadInput(f"{self.path}: {name!r}: {error}") from None
 
 
-def _decode_polygraphy(entry: dict[str, Any]) -> Any:
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name).strip("_")
+
+
+def _read_safetensors(path: Path) -> dict[str, Data]:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, AttributeError, TypeError) as error:  # the last two: a type that NumPy lacks
+        raise BadInput(f"{path} can't be read as a .safetensors file: {error}") from None
+
+
+def _decode_object(pairs: list[tuple[str, Any]]) -> Any:
+    """Polygraphy writes a tensor as an object that holds an .npy file."""
+    if len(entry := dict(pairs)) < len(pairs):
+        raise ValueError(f"it gives {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} twice")
     if "polygraphy_class" in entry and "array" in entry:
         return read_npy(io.BytesIO(base64.b64decode(entry["array"])))
     return entry
@@ -205,35 +285,3 @@ def _read_npy_file(path: Path) -> Tensor:
             return read_npy(file)
     except (ValueError, EOFError) as error:
         raise BadInput(f"{path} can't be read: {error}") from None
-
-
-@dataclass(frozen=True, eq=False)
-class _Restored(Mapping[str, Data]):
-    stored: Mapping[str, Data]
-    types: Mapping[str, onnx.TypeProto]
-
-    def __getitem__(self, name: str) -> Data:
-        dtype = element_type(self.types[name]) if name in self.types else None
-        return map_tensors(lambda tensor: _restore(tensor, dtype), self.stored[name])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.stored)
-
-    def __len__(self) -> int:
-        return len(self.stored)
-
-
-def _restore(tensor: Tensor, dtype: np.dtype | None) -> Tensor:
-    """Strings, and the types that NumPy lacks, which files hold either widened or as bare bits."""
-    if tensor.dtype.kind == "U":
-        return tensor.astype(STRING)
-    if dtype is None or is_native(dtype) or not is_native(tensor.dtype):
-        return tensor
-    if tensor.itemsize == dtype.itemsize and tensor.dtype.kind in ("Vu" if is_float(dtype) else "V"):
-        return tensor.view(dtype)
-    if tensor.dtype == carrier(dtype) and np.all(is_representable(tensor, dtype) | np.isnan(tensor)):
-        return tensor.astype(dtype)
-    return tensor

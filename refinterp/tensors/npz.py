@@ -6,6 +6,7 @@ null for an empty optional, a list for a sequence, {"map": pairs} for a map, and
 
 import json
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,10 @@ from refinterp.model.dtypes import FLOAT32, STRING, is_float, is_native
 from refinterp.model.limits import require_size
 from refinterp.model.values import Data, Tensor
 
+_FROM_THE_ORACLE = "refinterp run, on inputs with the digest "
+"""Starts the comment of an archive of outputs whose floats are in float64, whatever the model declares."""
+_LONGEST_NAME = 65_000
+"""In bytes, of the name of a zip file's member."""
 _ITEM = b"item"
 """The comment of a member that is part of a sequence."""
 
@@ -29,7 +34,12 @@ _ITEM = b"item"
 def read_npy(file: IO[bytes]) -> Tensor:
     """The header is checked first, so that it can neither ask for a pickle nor for more memory than the limit."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    try:
+        shape, _, dtype = read_header(file)
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError):
+        raise BadInput("its header is damaged; save the array again") from None
+    if min(shape, default=0) < 0:
+        raise BadInput("its header is damaged: it has a negative size")
     if dtype.hasobject:
         raise BadInput(
             "it is an object array, which is stored as a pickle and could run code when loaded; "
@@ -57,6 +67,7 @@ class Archive(Mapping[str, Data]):
             for member in self._open().infolist()
             if member.filename.endswith((".npy", ".json")) and member.comment != _ITEM
         }
+        self.oracle_inputs = self._open().comment.decode(errors="replace").partition(_FROM_THE_ORACLE)[2]
 
     def __getitem__(self, name: str) -> Data:
         member = self._members[name]
@@ -87,10 +98,17 @@ def _assemble(archive: zipfile.ZipFile, structure: Any) -> Data:
         return read_npy(file)
 
 
-def write_npz(path: PathLike, values: Mapping[str, Data]) -> None:
-    """Write atomically. The same values give the same bytes, and names are never used as paths."""
+def write_npz(path: PathLike, values: Mapping[str, Data], *, oracle_inputs: str = "") -> None:
+    """Write atomically. The same values give the same bytes, and names are never used as paths.
+
+    `oracle_inputs` marks the values as the oracle's unrounded outputs for the inputs with this digest.
+    """
     taken = set(values)
+    if long := next((name for name in values if len(name.encode()) > _LONGEST_NAME), None):
+        raise BadInput(f"{path} can't be written: an .npz file can't hold a name as long as {long[:40]!r}...")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        if oracle_inputs:
+            archive.comment = f"{_FROM_THE_ORACLE}{oracle_inputs}".encode()
 
         def describe(key: str, data: Data) -> Any:
             if isinstance(data, list):

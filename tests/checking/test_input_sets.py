@@ -86,3 +86,14 @@ def test_every_iteration_of_a_json_recording_is_judged(tmp_path):
     [result] = refinterp.check(parse(MODEL), f"recorded:{path}").results
     assert result.verdict == "fail"
     assert [name[-1] for name in result.findings[0].input_sets] == ["3"]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "incomplete"), (2, "fail")])
+def test_iterations_whose_inputs_are_not_known_are_unchecked(tmp_path, factor, verdict):
+    (path := tmp_path / "runs.json").write_text(
+        json.dumps([{"y": (np.abs(x) * factor).tolist()} for x in SETS.values()])
+    )
+    [result] = refinterp.check(parse(MODEL), f"recorded:{path}", {"x": SETS["a"]}).results
+    assert result.verdict == verdict and "only 1 of 3 iterations could be judged" in result.findings[-1].message
+    with pytest.raises(refinterp.BadInput, match="pass one input set for each iteration"):
+        refinterp.check(parse(MODEL), f"recorded:{path}")

@@ -223,3 +223,11 @@ def test_a_nan_that_is_certain_must_stay_one(check_recording, y, verdict):
     feeds = {"x": np.float32([-2, 3])}
     model = make_model([node("Mul", "x, x", "a"), node("Mul", "a, x", "b"), node("Sqrt", "b", "y")], feeds)
     assert check_recording(model, feeds, y=np.float32([y, 27**0.5])).verdict == verdict
+
+
+@pytest.mark.parametrize(("fault", "expected"), [(1.0, []), (1.001, [("wrong", "c")])])
+def test_raw_dumps_of_intermediates_take_their_types_and_shapes_from_the_model(tmp_path, fault, expected):
+    for name, tensor in ({"x": X} | tensors(fault)).items():
+        tensor.tofile(tmp_path / f"{name}.raw")
+    [result] = refinterp.check(MODEL, f"recorded:{tmp_path}").results
+    assert (found(result), result.judged) == (expected, 4)

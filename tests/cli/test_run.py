@@ -41,3 +41,15 @@ def test_says_which_operators_stayed_on_the_host(tmp_path):
     save(tmp_path / "m.onnx", "fine")
     done = refinterp(tmp_path, "run m.onnx --device cuda", env={"NUMBA_ENABLE_CUDASIM": "1"})
     assert done.returncode == 0 and "on the host: Neg" in done.stdout
+
+
+def test_its_outputs_are_taken_back_as_a_recording(tmp_path):
+    onnx.save(make_model([node("Exp", "x", "y")], {"x": normal(4, 8)}), tmp_path / "m.onnx")
+    onnx.save(make_model([node("Cosh", "x", "y")], {"x": normal(4, 8)}), tmp_path / "other.onnx")
+    assert refinterp(tmp_path, "run m.onnx -o y.npz").returncode == 0
+    statuses = [
+        refinterp(tmp_path, f"check {words} -t recorded:y.npz").returncode for words in ("m.onnx", "other.onnx")
+    ]
+    assert statuses == [0, 1]
+    done = refinterp(tmp_path, "check m.onnx --seed 1 -t recorded:y.npz")
+    assert done.returncode == 2 and "pass the inputs that it was recorded with" in done.stderr

@@ -15,7 +15,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case.test_case import TestCase as Case
 
-from refinterp import BadInput, UnsupportedOperator
+from refinterp import BadInput, UnsupportedOperator, check
 from refinterp.golden import write
 from refinterp.model.save import save_model
 from tests.golden.folders import contents, dense_net, dense_tensors, golden, lstm_net, read_pb, verify
@@ -186,3 +186,14 @@ def test_a_masked_model_gets_an_allowance_that_other_outputs_miss(tmp_path):
         value, allowance = stored["value"], stored["allowance"]
     assert (np.abs(encoder.run() - value) <= allowance).all()
     assert (np.abs(encoder.run(p=lambda p: p * 1.001) - value) > allowance).any()
+
+
+def test_raw_files_include_the_weights_and_are_read_back(tmp_path):
+    model = dense_net()
+    [weight] = golden(tmp_path, model, raw=True).weights
+    assert (weight.name, weight.raw.shape) == ("w", (6, 4))
+    assert (tmp_path / weight.raw.file).read_bytes() == model.graph.initializer[0].raw_data
+    raw = tmp_path / "test_data_set_0/raw"
+    assert check(model, f"recorded:{raw}", raw).verdict == "pass"
+    (np.fromfile(raw / "output_0.bin", np.float32) * np.float32(1.001)).tofile(raw / "output_0.bin")
+    assert check(model, f"recorded:{raw}", raw).verdict == "fail"

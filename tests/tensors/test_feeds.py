@@ -52,7 +52,7 @@ def test_bad_feeds(given, message):
         ([1, -2], np.float16, [1, -2]),
         ([1 + 2**-8 + 2**-40], ml_dtypes.bfloat16, [1 + 2**-7]),
         (np.array([3], np.int32), np.int64, [3]),
-        ([2.0], np.uint8, [2]),
+        (np.array([2.0]), np.uint8, [2]),
         ([0, 1], np.bool_, [False, True]),
         ([-8, 7], ml_dtypes.int4, [-8, 7]),
         (np.array([1.5], ml_dtypes.bfloat16), np.float32, [1.5]),

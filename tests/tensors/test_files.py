@@ -1,4 +1,5 @@
 import base64
+import gzip
 import io
 import json
 import zipfile
@@ -7,13 +8,14 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 from onnx import helper, numpy_helper
 
 from refinterp.errors import BadInput
 from refinterp.model.values import identical
 from refinterp.tensors.feeds import resolve_feeds
 from refinterp.tensors.files import locate, read_tensors, write_npz, write_value
-from tests.model.helpers import FLOATS, MAP, OPTIONAL, SEQUENCE, taking, tensor
+from tests.model.helpers import FLOATS, MAP, OPTIONAL, SEQUENCE, taking, tensor, zipped
 from tests.models import normal
 
 A, B = normal(2, 3), np.array([4, 5])
@@ -64,6 +66,15 @@ FORMATS = {
     "data set": (TWO, {"input_0.pb": pb(A, "b"), "input_1.pb": pb(B), "output_0.pb": pb(B)}),
     "test folder": (ONE, {"test_data_set_2/input_0.pb": pb(A), "test_data_set_10/input_0.pb": pb(-A)}),
     "npy folder": (TWO, {"a.npy": npy(A), "b.npy": npy(B)}),
+    "safetensors": (TWO, {"x.safetensors": safetensors.numpy.save({"b": B, "a": A})}),
+    "raw": (ONE, {"x.bin": A.tobytes()}),
+    "raw folder, by name": (TWO, {"a.raw": A.tobytes(), "b.raw": B.tobytes()}),
+    "raw folder, by position": (TWO, {"input_0.bin": A.tobytes(), "input_1.bin": B.tobytes(), "output_0.bin": b"."}),
+    "capitals": (ONE, {"X.PB": pb(A)}),
+    "capitals in a folder": (TWO, {"a.NPY": npy(A), "b.Bin": B.tobytes()}),
+    "json from Windows": (ONE, {"X.JSON": json.dumps({"a": A.tolist()}, indent=1).encode("utf-8-sig")}),
+    "json in UTF-16": (ONE, {"x.json": json.dumps({"a": A.tolist()}).encode("utf-16")}),
+    "copied by macOS": (ONE, {"a.npy": npy(A), "._a.npy": b"\0\5\x16\7", ".DS_Store": b"\0"}),
     "model zoo": (ONE, {"test_data_0.npz": npz(inputs=[A], outputs=[B])}),
 }
 
@@ -89,6 +100,17 @@ BAD_FILES = {
     "holds 1 unnamed value": {"x.npy": npy(A)},
     "holds no inputs": {"x.npz": npz()},
     "no input 'c'": {"x.npz": npz(c=A)},
+    "header is damaged": {"x.npy": npy(A).replace(b"(2, 3), }", b"(2, 3 , {")},
+    "it has a negative size": {"x.npy": npy(A).replace(b"(2, 3), } ", b"(-2, 3), }")},
+    "gives 'a' twice": {"x.json": b'{"a": [1], "a": [2]}'},
+    r"has 20 bytes, which is not float32 of shape \[2, 3\]": {"a.bin": A.tobytes()[:-4], "b.bin": B.tobytes()},
+    "has 15 bytes, which is not int64": {"a.bin": A.tobytes(), "b.bin": B.tobytes()[:-1]},
+    "has 2 files for 'a'": {"a.bin": A.tobytes(), "a.npy": npy(A)},
+    "can't be read as a .safetensors file": {"x.safetensors": safetensors.numpy.save({"a": A})[:-4]},
+    "looks like a PyTorch file.*numpy.savez": {"x.pt": zipped("x/data.pkl")},
+    "looks like an image; preprocess it": {"cat.png": b"\x89PNG\r\n\x1a\n"},
+    "cat.jpg looks like an image": {"cat.jpg": b"\xff\xd8\xff\xe0", "dog.jpg": b"\xff\xd8\xff\xe0"},
+    "looks like an archive; unpack it": {"x.tar.gz": gzip.compress(npy(A))},
     "one too many": {f"input_{k}.pb": pb(A) for k in range(3)},
 }
 
@@ -107,6 +129,46 @@ def test_a_recorded_output_keeps_its_own_type_unless_the_format_has_none(tmp_pat
     assert identical(read({"y.npz": npz(inputs=[A], outputs=[B])}), B)
     assert identical(read({"input_0.pb": pb(A), "output_0.pb": pb(B)}), B)
     assert identical(read({"y.json": as_json({"y": B})}), B.astype(np.float32))
+
+
+def test_a_raw_file_gets_the_shape_that_the_model_leaves_open(tmp_path):
+    model, path = (
+        taking(**{"in/a:0": tensor(np.float32, "rows", "columns")}),
+        write(tmp_path, {"in_a_0.raw": A.tobytes()}),
+    )
+    with pytest.raises(BadInput, match="pass --shape in/a:0=DIMS"):
+        resolve_feeds(model, path)
+    assert identical(resolve_feeds(model, tmp_path, shapes={"in/a:0": (3, 2)})[1].values["in/a:0"], A.reshape(3, 2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "expected"),
+    [
+        (np.int64, "[-9007199254740993, 2.0]", [-9007199254740993, 2]),
+        (np.uint64, "[18446744073709551615, 1]", [2**64 - 1, 1]),
+        (np.float32, '["NaN", "-Infinity", Infinity, 1]', [np.nan, -np.inf, np.inf, 1]),
+        (np.float64, f"[{10**30}]", [1e30]),
+        (object, '["NaN", "1.50"]', ["NaN", "1.50"]),
+        (np.int64, "[9007199254740993.0]", "may have lost digits"),
+        (np.int64, f"[{2**63}]", "can't represent"),
+        (np.int64, "[1.5]", "can't represent"),
+        (object, '["a", 1.50]', "numbers alone or of strings alone"),
+        (np.float32, '["1.5", 2]', "numbers alone or of strings alone"),
+        (object, r'["\ud800"]', "not valid UTF-8"),
+    ],
+)
+def test_json_values_are_kept_exactly_or_refused(tmp_path, dtype, text, expected):
+    model, path = taking(a=tensor(dtype, "n")), write(tmp_path, {"x.json": text.encode()})
+    if isinstance(expected, str):
+        with pytest.raises(BadInput, match=expected):
+            resolve_feeds(model, path)
+    else:
+        assert identical(resolve_feeds(model, path)[1].values["a"], np.array(expected, dtype))
+
+
+def test_a_name_that_no_archive_can_hold_is_bad_input(tmp_path):
+    with pytest.raises(BadInput, match="a name as long as"):
+        write_npz(tmp_path / "v.npz", {"n" * 70_000: A})
 
 
 def test_a_map_in_json_needs_no_name(tmp_path):
