@@ -4,6 +4,7 @@ A request names a function of this package as `folder.module:function`. A functi
 a model does, leaves it here and answers with a number by which later requests call it.
 """
 
+import contextlib
 import faulthandler
 import importlib
 import itertools
@@ -42,8 +43,16 @@ def _answer(request: Dict[str, Any], scratch: str) -> str:
         _held[number] = result
         return json.dumps({"held": number})
     except Exception as error:
-        traceback.print_exc()
-        return json.dumps({"error": type(error).__name__, "message": str(error)})
+        with contextlib.suppress(OSError):  # the disk may be full
+            traceback.print_exc()
+        code = error.errno if isinstance(error, OSError) else None
+        return json.dumps({"error": type(error).__name__, "message": _with_cause(error), "errno": code})
+
+
+def _with_cause(error: BaseException) -> str:
+    """Importers wrap the reason in an error that only says which node failed."""
+    cause = error.__cause__
+    return str(error) if cause is None or str(cause) in str(error) else "{}\n{}".format(error, _with_cause(cause))
 
 
 def _find(function: Any) -> Callable:

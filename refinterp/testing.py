@@ -55,7 +55,7 @@ def assert_conforms(
     tolerated = allow_incomplete and report.verdict == "incomplete" and not any(r.error for r in report.results)
     report = replace(report, strict=strict)
     if report.fails_on_cautions or (report.verdict != "pass" and not tolerated):
-        raise AssertionError(terminal.render(report, width=100, height=60))
+        raise AssertionError(terminal.render(report, width=100, height=None))
     return report
 
 

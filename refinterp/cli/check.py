@@ -86,11 +86,13 @@ def check(
         return reports.deliver(Report(tuple(check_source(models[0], names, inputs, settings))))
 
     from refinterp.sweep.models import check_models
+    from refinterp.sweep.run import until_saved
 
-    report = check_models(models, names, inputs, settings, jobs=jobs, scheduler=scheduler)
-    if len(models) == 1 and report.results[0].bad_input:
-        raise BadInput(report.results[0].error)
-    return reports.deliver(report)
+    with until_saved():
+        report = check_models(models, names, inputs, settings, jobs=jobs, scheduler=scheduler)
+        if len(models) == 1 and report.results[0].bad_input:
+            raise BadInput(report.results[0].error)
+        return reports.deliver(report)
 
 
 def _validate(targets: list[str], inputs: list[Path] | None, settings: Settings) -> None:

@@ -70,6 +70,8 @@ def conform(
         require_writable_folder("--repro", repro)
     reports = Reports(list, json=json, html=html, junit=junit, strict=strict, baseline=baseline)
     from refinterp.conform.run import run_suite
+    from refinterp.sweep.run import until_saved
 
-    report = run_suite(targets or (), names, settings, cases=cases, jobs=jobs, scheduler=scheduler)
-    return reports.deliver(report, MatrixPage, "conform.html.j2")
+    with until_saved():
+        report = run_suite(targets or (), names, settings, cases=cases, jobs=jobs, scheduler=scheduler)
+        return reports.deliver(report, MatrixPage, "conform.html.j2")

@@ -51,10 +51,10 @@ def tell(message: str) -> None:
     print("\n  ".join(printable_lines(message, limit=200)), file=sys.stderr)
 
 
-def screen() -> tuple[int, int]:
-    """The width and height to lay a report out for."""
+def screen() -> tuple[int, int | None]:
+    """The width and height to lay a report out for. A file or a pipe has room for all of it."""
     if not sys.stdout.isatty():
-        return 80, 24
+        return 80, None
     width, height = shutil.get_terminal_size()
     return min(max(width, 40), 120), max(height, 24)
 

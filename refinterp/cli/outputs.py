@@ -39,16 +39,23 @@ class Reports:
         """Writes the files, shows the report, and gives the exit status."""
         report = replace(report, strict=self._strict)
         comparison = compare(report, self._baseline) if self._baseline else None
-        try:
+        with contextlib.ExitStack() as steps:  # each is taken even if another fails: a full disk must cost no more
+            steps.callback(_show, report, comparison, layout)
             for flag, path in self._files.items():
-                content = _render(flag, report, comparison, template).encode()
-                with replacing(path) as file:
-                    file.write(content)
-        finally:  # a full disk must not cost the answer
-            (width, height), colour = console.screen(), console.has_colour()
-            console.show(terminal.render(report, comparison, width=width, height=height, colour=colour, layout=layout))
+                steps.callback(_write, flag, path, report, comparison, template)
         status = (comparison or report).exit_status
         return 1 if report.fails_on_cautions and status != 2 else status
+
+
+def _show(report: Report, comparison: Comparison | None, layout: type[Page]) -> None:
+    (width, height), colour = console.screen(), console.has_colour()
+    console.show(terminal.render(report, comparison, width=width, height=height, colour=colour, layout=layout))
+
+
+def _write(flag: str, path: Path, report: Report, comparison: Comparison | None, template: str) -> None:
+    content = _render(flag, report, comparison, template).encode()
+    with replacing(path) as file:
+        file.write(content)
 
 
 def _render(flag: str, report: Report, comparison: Comparison | None, template: str) -> str:
@@ -73,9 +80,18 @@ def require_writable(files: Mapping[str, Path], sources: Callable[[], Iterable[P
             continue
         if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
             raise BadInput(f"{other} and {flag} both name {path}; give each a file of its own")
-        if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in sources()):
-            raise BadInput(f"{flag} {path} would overwrite a file that this command reads; choose another name")
+        if os.path.exists(path):
+            _require_replaceable(flag, path, sources())
         _try_writing(flag, path, Path(os.path.realpath(path)).parent)
+
+
+def _require_replaceable(flag: str, path: Path, sources: Iterable[Path]) -> None:
+    from refinterp.golden.manifest import golden_holding
+
+    if any(os.path.exists(source) and path.samefile(source) for source in sources):
+        raise BadInput(f"{flag} {path} would overwrite a file that this command reads; choose another name")
+    if golden := golden_holding(path):
+        raise BadInput(f"{flag} {path} would overwrite a part of the golden folder {golden}; choose another name")
 
 
 def require_writable_folder(flag: str, folder: Path) -> None:

@@ -1,14 +1,13 @@
 """A golden folder appears whole or not at all, and takes the place of nothing but an older one."""
 
 import os
-import secrets
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from refinterp.errors import BadInput
 from refinterp.golden.manifest import files_in, read_manifest
+from refinterp.targets.scratch import Scratch
 
 
 @contextmanager
@@ -17,24 +16,30 @@ def staged(folder: Path, sources: Collection[Path], *, force: bool) -> Iterator[
     try:
         final = Path(os.path.realpath(folder))
         _require_free(folder, final, sources, force)
-        stem = next(parent for parent in final.parents if parent.exists()) / f".{secrets.token_hex(8)}"
-        new, old = stem.with_suffix(".partial"), stem.with_suffix(".old")
-        try:
+        with Scratch(next(parent for parent in final.parents if parent.exists())) as scratch:
+            new = scratch.folder / "new"
             new.mkdir()
-            yield new
+            try:
+                yield new
+            except BadInput as error:
+                raise type(error)(str(error).replace(str(new), str(folder))) from None
             _require_free(folder, final, sources, force)  # the work may have taken minutes
-            final.parent.mkdir(parents=True, exist_ok=True)
-            if final.exists():
-                final.rename(old)
-            new.rename(final)
-        finally:
-            if old.exists() and not new.exists():
-                shutil.rmtree(old, ignore_errors=True)
-            shutil.rmtree(new, ignore_errors=True)
-            if old.exists() and not final.exists():
-                old.rename(final)
+            _put_in_place(new, final)
     except OSError as error:
         raise BadInput(f"{folder} can't be written: {error.strerror}") from None
+
+
+def _put_in_place(new: Path, final: Path) -> None:
+    """The older folder waits outside the scratch folder, which is deleted even if we are killed."""
+    old = new.parent.with_suffix(".old")
+    final.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if final.exists():
+            final.rename(old)
+        new.rename(final)
+    finally:
+        if old.exists():
+            old.rename(final if new.exists() else new)
 
 
 def _require_free(folder: Path, final: Path, sources: Collection[Path], force: bool) -> None:

@@ -16,6 +16,7 @@ def render(report: Report, comparison: Comparison | None = None) -> str:
     for result in report.results:
         root.append(_suite(result, by_key.get(_key(result)) if comparison else result, report.strict))
     _total(root)
+    del root.attrib["skipped"]  # the schema has it only for a suite
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 

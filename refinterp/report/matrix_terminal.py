@@ -36,7 +36,8 @@ class MatrixPage(Page):
             if cautious := [result.model for result in results if result.cautions]:
                 text = f"cautions{', on which --strict fails,' * report.strict} in {', '.join(cautious)}"
                 lines += self.wrap(text, indent=4, most=1)
-        for error in list(dict.fromkeys(result.error for result in report.results if result.error))[:2]:
+        errors = list(dict.fromkeys(result.error for result in report.results if result.error))
+        for error in errors if self.is_whole else errors[:2]:
             lines += self.wrap(" ".join(error.split()), "incomplete", indent=2, most=3)
         return lines
 

@@ -1,6 +1,7 @@
 """The terminal report. It leads with the answer, and leaves out the least important lines to fit one screen."""
 
 import itertools
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -37,12 +38,13 @@ def render(
     comparison: Comparison | None = None,
     *,
     width: int = 80,
-    height: int = 24,
+    height: int | None = 24,
     colour: bool = False,
     layout: "type[Page] | None" = None,
 ) -> str:
-    """Without `colour` this is plain text, fit for a log or a test's failure message."""
-    page = (layout or Page)(width)
+    """With no `height` nothing is left out. Without `colour` this is plain text, fit for a log or a test's failure."""
+    page = (layout or Page)(width, is_whole=height is None)
+    height = height or sys.maxsize
     lines = page.changes(comparison, height // 3) if comparison else []
     lines += page.report(report, height - 1 - len(lines))  # one line is left for the prompt
     return "\n".join(f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if colour and style else text for text, style in lines)
@@ -51,8 +53,8 @@ def render(
 class Page:
     """Lays out lines of one width. All text passes through `wrap`, which makes it printable."""
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self, width: int, *, is_whole: bool = False) -> None:
+        self.width, self.is_whole = width, is_whole
 
     def wrap(self, text: str, style: str = "", *, indent: int = 0, hang: int = 2, most: int = 2) -> list[Line]:
         lines = textwrap.wrap(
@@ -62,7 +64,7 @@ class Page:
             subsequent_indent=" " * (indent + hang),
             break_on_hyphens=False,
         )
-        if len(lines) > most:
+        if len(lines) > most and not self.is_whole:
             last = f"{lines[most - 1]} {lines[most].lstrip()}"
             lines[most - 1 :] = [f"{last[: self.width - 3]}..."]
         return [Line(line, style) for line in lines]
@@ -132,10 +134,14 @@ class Page:
 
     def entry(self, index: int, subject: Cause | str) -> _Entry:
         if isinstance(subject, str):
-            error = [line for text in printable_lines(subject) for line in self.wrap(text, indent=2, most=5)]
+            error = [
+                line
+                for text in printable_lines(subject, 200 if self.is_whole else 12)
+                for line in self.wrap(text, indent=2, most=5)
+            ]
             return _Entry(index, self.wrap(subject, indent=2, most=1), error)
         full = self.wrap(f"{subject.title}   {subject.first.attributes}", "bold", indent=2, hang=4)
-        full += [line for detail in subject.details for line in self.wrap(detail, indent=4)]
+        full += [line for detail in subject.details for line in self.wrap(detail, indent=4, most=5)]
         return _Entry(index, self.wrap(f"{subject.title}: {subject.gist}", indent=2, most=1), full)
 
     def cautions(self, report: Report, many: bool) -> list[Line]:
@@ -158,7 +164,7 @@ class Page:
             inputs = [f"generated or converted for {count(len({r.model for r in results if r.inputs}), 'model')}"]
         lines = self.wrap(f"inputs: {inputs[0]}", "dim", hang=10) if inputs else []
         lines += [line for text in inputs[1:] for line in self.wrap(text, "dim", indent=8)]
-        lines = self.cut(lines, 3, "more inputs")
+        lines = lines if self.is_whole else self.cut(lines, 3, "more inputs")
         for note, targets in notes.items():
             scope = count(len(targets), "result") if many else ", ".join(targets)
             lines += self.wrap(f"note{f' ({scope})' * (len(targets) < len(results))}: {note}", "dim", most=3)

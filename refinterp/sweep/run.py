@@ -1,7 +1,8 @@
 """Runs many tasks, here or elsewhere, and picks up where an interrupted run stopped."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 
 from refinterp import progress
 from refinterp.results import Report
@@ -9,6 +10,20 @@ from refinterp.sweep.cluster import run_on_cluster
 from refinterp.sweep.journal import Journal
 from refinterp.sweep.processes import run_in_processes
 from refinterp.sweep.tasks import Finished, Task
+
+_unsaved: ContextVar[list[Journal] | None] = ContextVar("the journals of results that are not saved yet", default=None)
+
+
+@contextmanager
+def until_saved() -> Iterator[None]:
+    """A sweep that ends within this block can be resumed unless the whole block succeeds, as by writing its report."""
+    token = _unsaved.set(journals := list[Journal]())
+    try:
+        yield
+    finally:
+        _unsaved.reset(token)
+    for journal in journals:
+        journal.remove()
 
 
 def sweep(tasks: Sequence[Task], command: str, *, jobs: int = 1, scheduler: str | None = None) -> Report:
@@ -34,7 +49,10 @@ def sweep(tasks: Sequence[Task], command: str, *, jobs: int = 1, scheduler: str 
             journal.record(pending[index], results)
             done[waiting[index]] = results
             progress.working("checking", len(done), len(tasks))
-    journal.remove()
+    if (unsaved := _unsaved.get()) is None:
+        journal.remove()
+    else:
+        unsaved.append(journal)
     return Report(tuple(result for _, results in sorted(done.items()) for result in results))
 
 

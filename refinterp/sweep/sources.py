@@ -7,11 +7,18 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from refinterp import progress
 from refinterp.errors import BadInput
+from refinterp.model.disk import visible_entries
+from refinterp.model.load import ENDINGS
 from refinterp.targets.catalog import validate_target
 from refinterp.tensors.files import locate
+from refinterp.text import count
 
-_ENDINGS = (".onnx", ".keras", ".h5", "-symbol.json")
+_ENDINGS = (*ENDINGS, ".keras", ".h5", ".hdf5", "-symbol.json")
+_LIKE_A_MODEL = re.compile(
+    r"(?!(in|out)put_\d).*\.(ort|pt|pth|pt2|ckpt|pb|pbtxt|prototxt|textproto|txtpb|tflite|gguf|mlmodel|zip|tar|tgz|gz)"
+)
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 """How protobuf writes the key of an external tensor's file, and the length of the name that follows."""
 
@@ -20,7 +27,14 @@ def find_models(paths: Iterable[Path], skip: Path | None = None) -> list[Path]:
     """Each path that is a model, and the models under each that is not. Hidden folders and `skip` aren't searched."""
     found: dict[str, Path] = {}
     for path in paths:
-        models = list(_search(path, skip)) if os.path.isdir(path) else [path]
+        others: list[Path] = []
+        models = list(_search(path, skip, others)) if os.path.isdir(path) else [path]
+        if others:
+            listed = ", ".join(map(str, others[:8])) + ", ..." * (len(others) > 8)
+            amount = count(len(others), "file")
+            progress.announce(
+                f"passed over {amount} that may hold models; name one to check it, or learn why not: {listed}"
+            )
         if not models:
             raise BadInput(f"{path} holds no model; refinterp looks for {', '.join(_ENDINGS)} and SavedModel folders")
         for model in models:
@@ -28,21 +42,30 @@ def find_models(paths: Iterable[Path], skip: Path | None = None) -> list[Path]:
     return list(found.values())
 
 
-def _search(folder: Path, skip: Path | None) -> Iterator[Path]:
+def _search(folder: Path, skip: Path | None, others: list[Path]) -> Iterator[Path]:
+    """Files that look like models and are not taken are added to `others`."""
     try:
-        entries, whole = sorted(folder.iterdir()), _is_model(folder)
+        entries, whole = visible_entries(folder), _is_model(folder)
     except OSError as error:
         raise BadInput(f"{folder} can't be searched for models: {error.strerror}") from None
     if whole:
+        own = model_files(folder)
+        others += [entry for entry in entries if _has_ending(entry) and entry not in own]
         yield folder
         return
     for entry in entries:
-        if entry.name.startswith(".") or (skip and os.path.abspath(entry) == os.path.abspath(skip)):
+        if skip and os.path.abspath(entry) == os.path.abspath(skip):
             continue
         if entry.is_dir():
-            yield from () if _leads_back(entry) else _search(entry, skip)
-        elif entry.name.endswith(_ENDINGS) and not entry.name.endswith(".weights.h5"):
+            yield from () if _leads_back(entry) else _search(entry, skip, others)
+        elif _has_ending(entry):
             yield entry
+        elif _LIKE_A_MODEL.fullmatch(entry.name.lower()):
+            others.append(entry)
+
+
+def _has_ending(file: Path) -> bool:
+    return file.name.lower().endswith(_ENDINGS) and not file.name.lower().endswith(".weights.h5")
 
 
 def _leads_back(folder: Path) -> bool:
@@ -62,7 +85,7 @@ def model_files(source: Path) -> list[Path]:
     """The files that checking this model reads."""
     if os.path.exists(source / "saved_model.pb"):
         return [source / "saved_model.pb", *_files_in(source / "variables"), *_files_in(source / "assets")]
-    if source.name.endswith("-symbol.json"):
+    if source.name.lower().endswith("-symbol.json"):
         return [source, *sorted(source.parent.glob("*.params"))]
     try:
         model, data_sets = locate(source)

@@ -21,7 +21,7 @@ class TargetFailure(RefinterpError):
 
 
 class Refused(TargetFailure):
-    """The framework raised an error. The message is its own, cut to the line that matters."""
+    """The framework raised an error. The message is its own, without its traceback."""
 
 
 class CannotCut(Refused):

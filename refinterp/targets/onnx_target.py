@@ -54,7 +54,8 @@ class OnnxSession(WorkerSession):
 
     def __init__(self, target: OnnxTarget, model: Model, optimize: bool) -> None:
         loaded = target.with_readable_ir_version(model)
-        self._path, self._optimize = target.files.write(loaded), optimize
+        with target.worker.scratch.needing_space():
+            self._path, self._optimize = target.files.write(loaded), optimize
         try:
             super().__init__(target, loaded)
         except BaseException:

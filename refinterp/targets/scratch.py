@@ -1,6 +1,7 @@
 """A temporary folder and the processes that work in it. Neither survives refinterp, even if it is killed."""
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
@@ -8,17 +9,20 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from refinterp.targets.interface import Closable
+from refinterp.errors import BadInput
+from refinterp.targets.interface import Closable, TargetUnavailable
 
 Process = subprocess.Popen[bytes]
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Scratch(Closable):
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="refinterp-")).resolve()
+    def __init__(self, parent: Path | None = None) -> None:
+        """Within a `parent` it is hidden, and what is made in it can be moved into place there."""
+        self.folder = (Path(tempfile.mkdtemp(".partial", ".", parent)) if parent else _temporary_folder()).resolve()
         self.log = self.folder / "output.log"
         """Whatever the processes print."""
         self.log.touch()
@@ -59,6 +63,17 @@ class Scratch(Closable):
             self.stop(process)
         return process.returncode
 
+    @contextlib.contextmanager
+    def needing_space(self) -> Iterator[None]:
+        """A full disk within the block is an error that names the folder."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in OUT_OF_SPACE:
+                raise
+            where = f"the temporary folder {self.folder.parent}"
+            raise TargetUnavailable(f"{where} is full ({error.strerror}); free some space, or set TMPDIR") from None
+
     def log_tail(self, size: int) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, self.log.stat().st_size - size))
@@ -66,6 +81,17 @@ class Scratch(Closable):
 
     def close(self) -> None:
         self._finalize()
+
+
+def _temporary_folder() -> Path:
+    try:
+        os.fsencode(os.path.realpath(tempfile.gettempdir())).decode()
+        return Path(tempfile.mkdtemp(prefix="refinterp-"))
+    except UnicodeDecodeError:
+        problem = "is not UTF-8, so frameworks can't open files in it"
+        raise BadInput(f"the name of the temporary folder {tempfile.gettempdir()} {problem}; set TMPDIR") from None
+    except OSError as error:
+        raise TargetUnavailable(f"no temporary folder can be made: {error.strerror}; set TMPDIR") from None
 
 
 def _tell(janitor: Process, line: str) -> None:

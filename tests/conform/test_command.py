@@ -64,7 +64,6 @@ def test_the_matrix_tells_the_four_states_apart_in_every_format(tmp_path):
     assert rows["Or"] == "2 of 2 right 2 of 2 right"
     assert rows["Xor"] == "2 of 2 right 2 of 2 crashed"
     assert rows["Floor"].endswith("wrong")
-    assert len(run.stdout.splitlines()) < 24
     assert all(text in (tmp_path / "r.html").read_text() for text in ("2 of 2 crashed", "no Not here"))
     assert 'type="crashed"' in (tmp_path / "r.xml").read_text()
 

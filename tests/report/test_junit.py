@@ -13,13 +13,14 @@ def parsed(*arguments):
 
 
 def counts(element):
-    return [int(element.get(name)) for name in ("tests", "failures", "errors", "skipped")]
+    skipped = sum(int(suite.get("skipped")) for suite in element.iter("testsuite"))
+    return [*(int(element.get(name)) for name in ("tests", "failures", "errors")), skipped]
 
 
 def test_a_suite_for_each_result_and_a_case_for_each_cause():
     root = parsed(everything())
     assert [counts(suite) for suite in root] == [[2, 1, 1, 0], [1, 0, 0, 0], [1, 0, 1, 0]]
-    assert counts(root) == [4, 1, 2, 0]
+    assert counts(root) == [4, 1, 2, 0] and "skipped" not in root.attrib
     failure = root.find(".//failure")
     assert failure.get("message") == "behaves as if count_include_pad=1"
     assert "nodes: n65, w0, w1" in failure.text

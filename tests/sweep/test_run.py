@@ -4,7 +4,7 @@ import tempfile
 import psutil
 import pytest
 
-from refinterp.sweep.run import sweep
+from refinterp.sweep.run import sweep, until_saved
 from tests.sweep.work import task
 
 
@@ -31,6 +31,16 @@ def test_dead_and_noisy_processes(tmp_path, monkeypatch, announced, capfd):
     assert "SIGKILL" in report.results[0].error
     assert announced == ["downloading"] and "noise" not in "".join(capfd.readouterr())
     assert set(psutil.Process().children()) <= before and not list(scratch.iterdir())
+
+
+def test_a_finished_sweep_can_be_resumed_until_its_report_is_saved(tmp_path, cache):
+    tasks = [task(name, tmp_path / "log") for name in "ab"]
+    with pytest.raises(OSError), until_saved():
+        sweep(tasks, "command")
+        raise OSError
+    with until_saved():
+        assert sweep(tasks, "command").verdict == "pass"
+    assert (tmp_path / "log").read_text().split() == ["a", "b"] and not list((cache / "sweeps").iterdir())
 
 
 @pytest.fixture

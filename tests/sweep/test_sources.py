@@ -28,6 +28,13 @@ def test_finds_each_kind_of_model_once(tmp_path, monkeypatch):
     assert list(map(str, model_files(Path("net-symbol.json")))) == ["net-symbol.json", "net-0000.params"]
 
 
+def test_endings_in_any_case_are_taken_and_other_model_files_are_named(tmp_path, announced):
+    create(tmp_path, "a/BAD.ONNX", "a/._BAD.ONNX", "__MACOSX/b.onnx", "b.OnnxTxt", "c.ort", "d.PT", "notes.txt")
+    assert find_models([tmp_path]) == [tmp_path / "a/BAD.ONNX", tmp_path / "b.OnnxTxt"]
+    [message] = announced
+    assert message.startswith("passed over 2 files") and message.endswith(f"{tmp_path / 'c.ort'}, {tmp_path / 'd.PT'}")
+
+
 def test_a_folder_without_models_is_bad_input(tmp_path):
     with pytest.raises(BadInput, match="holds no model"):
         find_models([tmp_path])

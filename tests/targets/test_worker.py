@@ -36,7 +36,7 @@ def test_sessions_keep_their_state_and_outlive_another_sessions_failure(backend,
     x = FEEDS["../x:0"]
     with open_target(spec) as target, target.load(model_of("Relu"), optimize=False) as session:
         first = session.run(FEEDS)
-        with pytest.raises(Refused, match=r"^no Abs here$"):
+        with pytest.raises(Refused, match=r"^no Abs here; and much more$"):
             target.run_once(model_of("Abs"), FEEDS, optimize=False)
         with pytest.raises(Refused, match="gave 0 outputs"):
             target.run_once(model_of("Exp"), FEEDS, optimize=False)

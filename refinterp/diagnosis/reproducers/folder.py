@@ -2,7 +2,7 @@
 
 import itertools
 import re
-import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,8 +21,9 @@ from refinterp.model.values import Data, narrow
 from refinterp.oracle.allowances.expected import Expectation
 from refinterp.results import Finding
 from refinterp.targets.catalog import CONVERTERS
-from refinterp.targets.interface import TargetFailure
+from refinterp.targets.interface import TargetFailure, TargetUnavailable
 from refinterp.targets.runner import Runner
+from refinterp.targets.scratch import Scratch
 from refinterp.tensors.files import write_npz
 from refinterp.tensors.layout import with_output_types, write_data_set
 
@@ -32,19 +33,20 @@ def with_reproducer(finding: Finding, problem: Problem, root: Path | None) -> tu
     runner = problem.runner
     if root is None or runner is None or not runner.target.can.runs or not finding.is_fault or not problem.nodes:
         return finding, []
-    case, is_kept = smallest_case(problem, runner), False
-    if case is not None:
-        folder = _new_folder(root, finding.nodes[0])
-        try:
-            is_kept = _fill(folder, runner.for_model(case.model), case, problem, finding)
-        except TargetFailure:
-            pass
-        finally:
-            if not is_kept:
-                shutil.rmtree(folder)
-    if not is_kept:
-        return finding, [f"no reproducer for {finding.nodes[0]}: its script did not show the fault"]
-    return replace(finding, reproducer=str(folder)), []
+    reason = "its script did not show the fault"
+    try:
+        if (case := smallest_case(problem, runner)) is not None:
+            root.mkdir(parents=True, exist_ok=True)
+            with Scratch(root) as scratch:  # so that a folder appears whole or not at all
+                if _fill(new := scratch.folder / "new", runner.for_model(case.model), case, problem, finding):
+                    return replace(finding, reproducer=str(new.rename(_new_folder(root, finding.nodes[0])))), []
+    except TargetFailure:
+        pass
+    except OSError as error:
+        reason = f"{root} can't be written: {error.strerror}"
+    except (BadInput, TargetUnavailable) as error:  # the verdict is worth more than its reproducer
+        reason = re.sub(r"/\.\w+\.partial/new", "", str(error))
+    return finding, [f"no reproducer for {finding.nodes[0]}: {reason}"]
 
 
 def _fill(folder: Path, runner: Runner, case: Case, problem: Problem, finding: Finding) -> bool:
@@ -75,16 +77,9 @@ def _new_folder(root: Path, name: str) -> Path:
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[-60:] or "node"
     for number in itertools.count(1):
         folder = root / (stem if number == 1 else f"{stem}-{number}")
-        try:
-            root.mkdir(parents=True, exist_ok=True)
-            if not folder.exists():
-                folder.mkdir()
-                break
-        except FileExistsError:
-            if not root.is_dir():
-                raise BadInput(f"{root} is not a folder, so reproducers can't be written there") from None
-        except OSError as error:
-            raise BadInput(f"can't write to {root}: {error.strerror}") from None
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
     return folder
 
 

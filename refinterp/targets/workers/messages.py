@@ -12,20 +12,21 @@ _LOCATIONS = re.compile(
     r"|\[ONNXRuntimeError\] : \d+ : |Load model from \S+ failed:|\[\d\d:\d\d:\d\d\] |\x1b\[[\d;]*m"
     r"|\S+\.(?:cc|cpp|h):\d+:? (?:[\w:<>&* ]+::[\w~]+\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)? (?:\[with [^]]*\] )?)?"
 )
-LONGEST = 300
+_FRAME = re.compile(r'^ *File ".*", line \d+.*\n(?: {4,}.*\n)*', re.MULTILINE)
+LONGEST = 1000
 
 
 def gist(kind: str, message: str) -> str:
-    """The line of an exception that matters."""
-    lines = [line.strip() for line in message.splitlines()]
+    """An exception's text as one line, without tracebacks and source locations. The reason may be on any line."""
+    lines = [line.strip() for line in _FRAME.sub("", message).splitlines()]
     if lines and lines[0].startswith("in user code"):  # TensorFlow puts a traceback first
         lines = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)][-1:] or lines
     lines = [_LOCATIONS.sub("", line) for line in lines if line and not _NOISE.match(line)]
-    last = next((index for index, line in enumerate(lines) if not line.endswith(":")), len(lines))
-    text = " ".join(lines[: last + 1])
+    text = " ".join(line if line[-1] in ".:,;!?" else f"{line};" for line in dict.fromkeys(filter(None, lines)))
+    text = text.removesuffix(";")
     if kind in ("KeyError", "IndexError", "AssertionError", "AttributeError") or not text:  # no sentence by themselves
         text = f"{kind}: {text}".removesuffix(": ")
-    return text if len(text) <= LONGEST else text[: LONGEST - 1] + "…"
+    return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]}…{text[1 - LONGEST // 2 :]}"
 
 
 def death(status: int) -> str:

@@ -17,7 +17,7 @@ from refinterp.errors import BadInput
 from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.install.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
-from refinterp.targets.scratch import Scratch
+from refinterp.targets.scratch import OUT_OF_SPACE, Scratch
 from refinterp.targets.workers import messages
 
 START_SECONDS = 120.0
@@ -59,6 +59,8 @@ class _Connection:
 
     def receive(self, seconds: float) -> Any:
         reply = json.loads(self._read_line(seconds))
+        if reply.get("errno") in OUT_OF_SPACE:  # not the framework's fault
+            raise OSError(reply["errno"], os.strerror(reply["errno"]))
         if "error" in reply:
             raise Raised(reply["error"], reply["message"])
         return Held(self, reply["held"]) if "held" in reply else wire.unpack(reply["result"])
@@ -137,8 +139,9 @@ class Worker(Closable):
         self.ready()
         assert self._connection is not None and (isinstance(function, str) or self.holds(function))
         try:
-            self._connection.send(function if isinstance(function, str) else function.number, arguments)
-            return self._connection.receive(seconds)
+            with self.scratch.needing_space():
+                self._connection.send(function if isinstance(function, str) else function.number, arguments)
+                return self._connection.receive(seconds)
         except BaseException as failure:
             self._failed |= isinstance(failure, Raised | Crashed)
             if not isinstance(failure, Raised):  # after an interruption too: the answer would meet the next request
