@@ -71,6 +71,8 @@ def _from_literals(raw: Any, dtype: np.dtype | None) -> Tensor:
         return np.asarray(raw) if kinds == {int} and max(map(abs, items.flat)) < 2**63 else items.astype(FLOAT64)
     if dtype is not None and is_integer(dtype) and kinds and kinds <= {int, float}:
         return _exact_integers(items, dtype)
+    if dtype is not None and dtype != STRING and words and kinds != {str}:
+        raise BadInput(f"it must be {type_name(dtype)}, but holds {min(words - _NOT_FINITE or words)!r:.40}")
     return items if kinds & {str, bytes} and list not in kinds else np.asarray(raw)
 
 

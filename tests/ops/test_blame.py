@@ -26,6 +26,7 @@ X = normal(2, 3)
         ("Gather", [X], {}, "it has 1 input, but needs 2"),
         ("Gather", [None, np.array([0])], {}, "its input data is required"),
         ("Gather", [X, X], {}, "its input indices can't be of type float32"),
+        ("ScatterND", [X, np.array([[0]]), X[:1]], {"reduction": "mean"}, "'mean' is not defined at this opset"),
         ("Cast", [X], {"to": 1000}, "1000 is not an element type"),
         ("Transpose", [X], {"perm": [0, 0]}, "perm"),
     ],

@@ -153,7 +153,7 @@ def test_a_raw_file_gets_the_shape_that_the_model_leaves_open(tmp_path):
         (np.int64, f"[{2**63}]", "can't represent"),
         (np.int64, "[1.5]", "can't represent"),
         (object, '["a", 1.50]', "numbers alone or of strings alone"),
-        (np.float32, '["1.5", 2]', "numbers alone or of strings alone"),
+        (np.float32, '["1.5", 2]', "must be float32, but holds '1.5'"),
         (object, r'["\ud800"]', "not valid UTF-8"),
     ],
 )

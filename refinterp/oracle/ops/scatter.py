@@ -12,6 +12,7 @@ from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import among, open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step, exact
 from refinterp.oracle.allowances.sums import sum_bound
+from refinterp.oracle.context import Context
 from refinterp.oracle.kernels.interface import Reduction
 from refinterp.oracle.ops.gather import element_coordinates, require_within
 from refinterp.oracle.ops.slicing import in_one_type
@@ -53,10 +54,10 @@ def _combine(groups: Tensor, reduction: str) -> Tensor:
     return groups.astype(object).sum(axis=1) // groups.shape[1]  # Python's integers can't overflow
 
 
-def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, reduction: str) -> Tensor:
+def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, reduction: str, version: int) -> Tensor:
     """`coordinates` address the leading axes of `data`, and broadcast to the leading axes of `updates`."""
-    if reduction not in ("none", "mean", *_REDUCTIONS):
-        raise InvalidNode(f"reduction {reduction!r} is not defined")
+    if reduction not in ("none", *_REDUCTIONS) and (reduction != "mean" or version < 29):
+        raise InvalidNode(f"reduction {reduction!r} is not defined at this opset")
     data, updates = in_one_type([data, updates] if reduction == "none" else widen([data, updates]))
     leading, trailing = data.shape[: len(coordinates)], data.shape[len(coordinates) :]
     rows = data.copy().reshape(math.prod(leading), *trailing)
@@ -77,21 +78,23 @@ def _scatter(data: Tensor, coordinates: tuple[Tensor, ...], updates: Tensor, red
 
 @operator("Scatter", versions=(9, 11), allowance=_scattered)
 @operator("ScatterElements", versions=(11, 13, 16, 18, 29), allowance=_scattered)
-def scatter_elements(data: Stored, indices: Tensor, updates: Stored, *, axis: int, reduction: str = "none") -> Tensor:
+def scatter_elements(
+    data: Stored, indices: Tensor, updates: Stored, *, axis: int, reduction: str = "none", ctx: Context
+) -> Tensor:
     if updates.shape != indices.shape:
         raise InvalidNode(f"updates {list(updates.shape)} and indices {list(indices.shape)} differ in shape")
-    return _scatter(data, element_coordinates(data, indices, axis), updates, reduction)
+    return _scatter(data, element_coordinates(data, indices, axis), updates, reduction, ctx.version)
 
 
 @operator("ScatterND", versions=(11, 13, 16, 18, 29), allowance=_scattered)
-def scatter_nd(data: Stored, indices: Tensor, updates: Stored, *, reduction: str = "none") -> Tensor:
+def scatter_nd(data: Stored, indices: Tensor, updates: Stored, *, reduction: str = "none", ctx: Context) -> Tensor:
     depth = indices.shape[-1] if indices.ndim else data.ndim + 1
     if depth > data.ndim or updates.shape != indices.shape[:-1] + data.shape[depth:]:
         raise InvalidNode(f"updates {list(updates.shape)} don't fit indices {list(indices.shape)} and the data")
     coordinates = tuple(np.moveaxis(indices, -1, 0))
     for along, size in zip(coordinates, data.shape, strict=False):
         require_within(along, size)
-    return _scatter(data, coordinates, updates, reduction)
+    return _scatter(data, coordinates, updates, reduction, ctx.version)
 
 
 @operator("TensorScatter", versions=(24,), allowance=exact)
