@@ -81,14 +81,15 @@ class Planted:
     """Kinds: wrong (0.1% too large), fused (wrong by `factor` unless its output is exposed), leaks (wrong from the
     second run on), jitters (one ulp off on every other run), flakes (wrong on every seventh run), refuses, segfaults,
     hangs, segfaults_fused, optimised (wrong by `factor` with the optimiser on), needs_optimiser (refused with it off),
-    shy (refused if its output is exposed), stale (the loaded model gives its first answer for ever) and wide (no
-    fault: a float16 model is held in float32 throughout).
+    shy (refused if its output is exposed), stale (the loaded model gives its first answer for ever), stale_input (it
+    keeps its last input), tired (it refuses other inputs than its first) and wide (no fault: a float16 model is held
+    in float32 throughout).
     `attributes` maps node names to attributes that are replaced, and `when` maps them to one of `CONDITIONS`."""
 
     def __init__(self, model, faults, optimize):
         import onnxruntime
 
-        self.runs, self.varying, self.answer = 0, {}, None
+        self.runs, self.varying, self.answer, self.first = 0, {}, None, None
         exposed = {info.name for info in model.graph.output}
         nodes = [(graph, node) for graph in _graphs(model.graph) for node in graph.node]
         self.kinds = set()
@@ -140,6 +141,10 @@ class Planted:
             "flakes": 1 + 0.01 * (self.runs % 7 == 6),
         }
         self.runs += 1
+        self.first = self.first or inputs
+        if "tired" in self.kinds and not all(map(np.array_equal, inputs, self.first)):
+            raise RuntimeError("a buffer is corrupt")
+        inputs = [*inputs[:-1], self.first[-1]] if "stale_input" in self.kinds else inputs
         feeds = dict(zip((info.name for info in self.session.get_inputs()), inputs, strict=False))
         feeds |= {name: np.array(factors[kind], np.float32) for name, kind in self.varying.items()}
         if self.answer is None or "stale" not in self.kinds:

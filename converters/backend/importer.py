@@ -49,10 +49,19 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     def run(feeds: Dict[str, Any]) -> list:
         results = prepared.run([feeds[name] for name in inputs])
         if isinstance(results, Mapping):
-            return [results[name] for name in outputs]
-        return [results] if isinstance(results, (np.ndarray, np.generic)) else list(results)
+            results = [results[name] for name in outputs]
+        return [results] if isinstance(results, (np.ndarray, np.generic)) else list(map(_unless_plain, results))
 
     return run
+
+
+def _unless_plain(result: Any) -> Any:
+    item = result
+    while isinstance(item, list) and item:
+        item = item[0]
+    if type(item) in (bool, int, float):
+        raise ValueError("run() gave Python numbers, which have no element type; return NumPy arrays")
+    return result
 
 
 def _import(name: str) -> Any:

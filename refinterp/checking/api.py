@@ -15,6 +15,7 @@ from refinterp.targets.catalog import RECORDED, Choice
 from refinterp.targets.native import NativeModel, open_model, require_runnable
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.feeds import FeedSources, input_sets, naming, resolve_feeds
+from refinterp.tensors.folders import numbered_files
 
 DEFAULT_TARGET = "onnxruntime"
 
@@ -72,7 +73,7 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     subjects, heading = subjects_of(model, stored or inputs, settings), Result(model.name, "")
     pipeline = Pipeline(model, subjects, settings)
     results = [pipeline.check(heading, spec) for spec in specs]
-    if answered := [path for path in stored if path.is_file() or any(path.glob("output_*"))]:
+    if answered := [path for path in stored if path.is_file() or numbered_files(path, "output")]:
         recording = Recording.read(
             Choice(RECORDED, argument=str(answered[0].parent if answered[1:] else answered[0])).name, answered, model
         )

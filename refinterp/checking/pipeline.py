@@ -1,6 +1,6 @@
 """The one pipeline: every input set is examined, then comes the second look, and on request a search."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.checking.summary import summarise
 from refinterp.model.graph import Model, subgraphs
+from refinterp.model.values import Trace
 from refinterp.results import Finding, Result
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Target, TargetUnavailable
@@ -56,12 +57,15 @@ class Pipeline:
         (subject, showing), *others = self._runs(target, tally)
         is_several = bool(others)
         first = self._examine(subject, showing, tally, further, is_several=is_several, is_first=True)
+        fresh: dict[Subject, Trace] = {}
         for subject, showing in others:
-            self._examine(subject, showing, tally, further, is_several=is_several, is_first=False)
+            shipped = self._examine(subject, showing, tally, further, is_several=is_several, is_first=False).shipped
+            if shipped.traces and subject in self._second_look.given:
+                fresh[subject] = shipped.traces[0]
         if is_several:
             tally.tried.append(count(1 + len(others), "input set"))
         if target.can.runs:
-            self._look_again(first, tally)
+            self._look_again(first, fresh, tally)
         if target.can.runs and self._settings.search:
             searched = search(first, self._settings.search, self._settings.seed, tally.blamed)
             for name, problem in searched.found:
@@ -73,7 +77,7 @@ class Pipeline:
 
     @cached_property
     def _second_look(self) -> second.Plan:
-        return second.plan_second_look(self._subjects[0], self._settings)
+        return second.plan_second_look(self._subjects[0], self._subjects[1:], self._settings)
 
     def _runs(self, target: Target, tally: Tally) -> Sequence[tuple[Subject, Target]]:
         """Each input set, with the target that shows its tensors."""
@@ -111,16 +115,16 @@ class Pipeline:
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found
 
-    def _look_again(self, first: Examination, tally: Tally) -> None:
+    def _look_again(self, first: Examination, fresh: Mapping[Subject, Trace], tally: Tally) -> None:
         if not first.shipped.traces:
             return
         plan = self._second_look
         with progress.within(second.NAME):
-            found = second.look_again(plan, first, tally.blamed)
-        tally.add(second.NAME, found.problems)
+            found = second.look_again(plan, first, list(map(fresh.get, plan.given)), tally.blamed)
+        tally.add(second.NAME, found.problems, found.findings)
         tally.cautions += cautions_in_layers(first.subject.model, first.runner.target.layers, found.cautions)
         tally.notes += found.notes
-        tally.tried += [plan.text] if plan.sets else []
+        tally.tried += [plan.text] if plan.subjects else []
 
     def _skipped(self, target: Target, first: Examination) -> Iterator[str]:
         looks = "the second look and the search" if self._settings.search else "the second look"
@@ -130,7 +134,9 @@ class Pipeline:
             yield f"repeats, fusions, {bodies}{looks}, since a recording can't be run again"
         elif not first.shipped.traces:
             yield f"{looks} on the whole model, since the target does not run it"
-        elif not self._second_look.sets:
+        elif not self._second_look.subjects:
             yield "the second look, since no other valid inputs could be derived"
+        elif first.subject.survey.is_random:
+            yield "the test for results that a loaded model keeps, since the model is random"
         if not target.can.switches_optimiser:
             yield "turning the optimiser off, since the module's prepare has no parameter `optimize`"

@@ -4,7 +4,20 @@ from collections.abc import Container, Iterable, Mapping
 
 import onnx
 
-from refinterp.model.graph import subgraphs
+from refinterp.model.graph import canonical_domain, subgraphs
+
+
+def functions_with_bodies(functions: Iterable[onnx.FunctionProto]) -> set[tuple[str, str]]:
+    """The domain and name of each that holds an If, Loop or Scan, or calls one that does."""
+    waiting = {(canonical_domain(function.domain), function.name): function for function in functions}
+    found: set[tuple[str, str]] = set()
+
+    def has_body(node: onnx.NodeProto) -> bool:
+        return any(subgraphs(node)) or (canonical_domain(node.domain), node.op_type) in found
+
+    while more := {key for key in waiting.keys() - found if any(map(has_body, waiting[key].node))}:
+        found |= more
+    return found
 
 
 def function_body(function: onnx.FunctionProto, call: onnx.NodeProto) -> onnx.GraphProto:

@@ -137,6 +137,8 @@ def validate_target(spec: str) -> Choice:
     """Raises `BadInput` unless `spec` is NAME, NAME@VERSION, backend:MODULE or recorded:FILE. Starts nothing."""
     name, separator, rest = re.fullmatch(r"([^:@]*)([:@]?)(.*)", spec, re.DOTALL).groups()  # type: ignore[union-attr]
     if (name, separator) == (RECORDED.name, ":"):
+        if not rest:
+            raise BadInput(f"write {usage(RECORDED)} with the name of a file or folder")
         return Choice(RECORDED, argument=rest)
     framework = frameworks().get(name)
     if framework is None:

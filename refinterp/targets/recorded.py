@@ -23,9 +23,12 @@ class Recording(Target):
 
     @classmethod
     def read(cls, name: str, paths: Sequence[Path], model: Model) -> "Recording":
-        iterations = {}
+        iterations, notes = {}, list[str]()
         for path in paths:
-            for source, tensors in read_tensor_sets(path, model.outputs, model.types, "output").items():
+            for source, tensors in read_tensor_sets(
+                path, model.outputs, model.types, "output", model.producers
+            ).items():
+                notes += tensors.notes
                 if not tensors.keys() & model.producers.keys():
                     raise BadInput(
                         f"{source} holds no tensor that the model computes: it has {list(tensors)[:5]}, "
@@ -33,6 +36,7 @@ class Recording(Target):
                     )
                 iterations[source] = cls(name, tensors)
         recording = cls(name, {}, iterations)
+        recording.notes += notes
         known = model.producers.keys() | model.inputs.keys() | model.weights.keys()
         if strangers := list({key: None for each in iterations.values() for key in each.tensors if key not in known}):
             recording.notes.append(

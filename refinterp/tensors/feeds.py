@@ -22,6 +22,7 @@ from refinterp.tensors.convert import converted, structured
 from refinterp.tensors.files import read_tensor_sets, read_tensors
 from refinterp.tensors.generation import generate
 from refinterp.tensors.raw import with_shapes
+from refinterp.tensors.tensor_set import TensorSet
 
 Given: TypeAlias = Mapping[str, Data] | Sequence[Data] | np.ndarray
 """By name, in the order of the model's inputs, or one array for one input."""
@@ -122,13 +123,16 @@ def _feedable(model: Model) -> dict[str, onnx.TypeProto]:
 
 
 def _fit_some(model: Model, given: Given) -> Feeds:
+    stored = given if isinstance(given, TensorSet) else TensorSet({}, {})
+    notes = dict.fromkeys(stored.notes)
     if model.invents_names and isinstance(given, Mapping) and len(given) == len(model.inputs) == 1:
         given = list(given.values())
     named = given if isinstance(given, Mapping) else _by_position(model, given)
     types = model.inputs if named.keys() <= model.inputs.keys() else _feedable(model)
-    notes: dict[str, None] = {}
 
     def fit(tensor: Tensor, type_: onnx.TypeProto) -> Tensor:
+        if name in stored.raw:
+            notes[f"{name}: raw, read as {type_name(tensor.dtype)} {list(tensor.shape)}"] = None
         _check_shape(tensor.shape, type_)
         if not tensor.size:
             require_size(tensor.shape)

@@ -3,14 +3,12 @@
 import base64
 import io
 import json
-import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,25 +16,19 @@ import safetensors.numpy
 
 from refinterp import progress
 from refinterp.errors import BadInput
-from refinterp.model.disk import PathLike, first_bytes, visible_entries
+from refinterp.model.disk import PathLike, first_bytes
 from refinterp.model.foreign import recognise
 from refinterp.model.graph import element_type
-from refinterp.model.load import ENDINGS as MODEL_ENDINGS
 from refinterp.model.tensors import declared_shape
 from refinterp.model.values import Data, Tensor
 from refinterp.tensors import raw
 from refinterp.tensors.convert import converted, structured
+from refinterp.tensors.folders import Folder, Role, locate, position_of
 from refinterp.tensors.npz import Archive, read_npy, write_npz
 from refinterp.tensors.protos import read_value, write_value
 from refinterp.tensors.tensor_set import TensorSet
 
 __all__ = ["locate", "read_tensor_sets", "read_tensors", "write_npz", "write_value"]
-
-Role = Literal["input", "output"]
-
-_DATA_SET = r"test_data_(?:set_)?(\d+)(?:\.npz)?"
-_OF_A_SET = (".npz", ".safetensors")
-_OF_A_TENSOR = (".npy", *raw.ENDINGS)
 
 
 def read_tensors(
@@ -50,48 +42,23 @@ def read_tensors(
 
 
 def read_tensor_sets(
-    path: PathLike, names: Sequence[str], types: Mapping[str, onnx.TypeProto], role: Role = "input"
+    path: PathLike,
+    names: Sequence[str],
+    types: Mapping[str, onnx.TypeProto],
+    role: Role = "input",
+    intermediates: Collection[str] = (),
 ) -> dict[str, TensorSet]:
     """Each set of values in a file or folder, by where it lies. Values stored without a name take `names` in order.
 
+    A file of one tensor may also be named after one of the `intermediates`.
     Nothing is checked against the model. `types` restores only what the format can't express. The values of an .npz
     or a raw file are read each time that they are asked for.
     """
-    sets = _Reader(Path(path), list(names), types, role).sets()
+    sets = _Reader(Path(path), list(names), types, role, intermediates).sets()
     for source, values in sets.items():
         if not values and names:
             raise BadInput(f"{source} holds no {role}s")
-    return {source: _tensor_set(values, types, role) for source, values in sets.items()}
-
-
-def _tensor_set(values: Mapping[str, Data], types: Mapping[str, onnx.TypeProto], role: Role) -> TensorSet:
-    if isinstance(values, Archive):
-        return TensorSet(values, types, values.oracle_inputs if role == "output" else "")
-    return TensorSet(values, types, raw=frozenset(name for name, data in values.items() if isinstance(data, Path)))
-
-
-def locate(path: PathLike) -> tuple[Path, list[Path]]:
-    """The model in a folder, and the data sets stored beside it, in order. A file stands for itself, with none."""
-    folder = Path(path)
-    if not folder.is_dir():
-        return folder, []
-    entries = visible_entries(folder)
-    models = [path for path in entries if path.name.lower() == "model.onnx"]
-    models = models or [path for path in entries if path.suffix.lower() in MODEL_ENDINGS]
-    models = models or [path for path in entries if path.name.lower() == "model.pb"]
-    if len(models) != 1:
-        raise BadInput(f"{folder} holds {len(models) or 'no'} .onnx files; name one model file")
-    return models[0], list(_numbered(folder, _DATA_SET).values())
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """Puts 2.npz before 10.npz."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", path.name))]
-
-
-def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
-    matches = ((re.fullmatch(pattern, path.name.lower()), path) for path in folder.iterdir())
-    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+    return sets
 
 
 @dataclass(frozen=True)
@@ -100,19 +67,27 @@ class _Reader:
     names: list[str]
     types: Mapping[str, onnx.TypeProto]
     role: Role
+    intermediates: Collection[str]
 
-    def sets(self) -> dict[str, Mapping[str, Data]]:
+    def sets(self) -> dict[str, TensorSet]:
         if self.path.is_dir():
-            return self._folder()
+            return self._folder(Folder(self.path, self.names, self.types, self.role))
+        return {source: self._set(values) for source, values in self._file().items()}
+
+    def _set(self, values: Mapping[str, Data]) -> TensorSet:
+        if isinstance(values, Archive):
+            return TensorSet(values, self.types, values.oracle_inputs if self.role == "output" else "")
+        return TensorSet(values, self.types, raw=frozenset(name for name, x in values.items() if isinstance(x, Path)))
+
+    def _file(self) -> dict[str, Mapping[str, Data]]:
         ending = self.path.suffix.lower()
         start = first_bytes(self.path, may_be_empty=ending in raw.ENDINGS)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
-            return {str(self.path): self._in_order([_read_npy_file(self.path)])}
+            return {str(self.path): self._lone(_read_npy_file(self.path))}
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return {str(self.path): self._npz()}
         if ending in raw.ENDINGS:
-            name = self._name_of(self.path)
-            return {str(self.path): {name: self.path} if name in self.types else self._in_order([self.path])}
+            return {str(self.path): self._lone(self.path)}
         if ending == ".pb":
             return {str(self.path): self._pb()}
         if ending == ".safetensors":
@@ -140,55 +115,35 @@ class _Reader:
             )
         return dict(zip(self.names, values, strict=True))
 
-    def _folder(self) -> dict[str, Mapping[str, Data]]:
-        if files := _numbered(self.path, rf"{self.role}_(\d+)\.pb"):
-            return {str(self.path): dict(self._pb_at(position, file) for position, file in files.items())}
-        entries = sorted(visible_entries(self.path), key=_natural_order)
-        data_sets = [path for path in entries if re.fullmatch(_DATA_SET, path.name.lower())]
-        archives = [path for path in entries if path.suffix.lower() in _OF_A_SET and path not in data_sets]
-        arrays = [path for path in entries if path.suffix.lower() in _OF_A_TENSOR]
-        if archives and (data_sets or arrays):
-            read = "data sets" if data_sets else "a file for each tensor"
-            progress.announce(f"{self.path} holds {read}, so its other sets, such as {archives[0]}, are not read")
-        if not data_sets and arrays:
-            return {str(self.path): self._one_each(arrays)}
-        if not data_sets and not archives and self.names and (other := next(filter(Path.is_file, entries), None)):
-            kind = recognise(other)
-            example = f": {other.name} looks like {kind.what}; {kind.if_tensors}" if kind else ""
-            raise BadInput(f"{self.path} holds no {self.role}s{example}")
-        found = {name: each for path in data_sets or archives for name, each in replace(self, path=path).sets().items()}
-        return found or {str(self.path): {}}
+    def _lone(self, data: Data) -> dict[str, Data]:
+        """A file of one tensor holds the one that it is named after, or else the only input or output."""
+        name = Folder(self.path.parent, self.names, self.types, self.role).name_of_lone(self.path)
+        is_meant = name in self.names or name in self.intermediates
+        return {name: data} if name and is_meant else self._in_order([data])
 
-    def _one_each(self, files: Sequence[Path]) -> dict[str, Data]:
-        """What `golden --raw` writes beside the files that are wanted is passed over."""
-        other = "output" if self.role == "input" else "input"
-        names = {file: self._name_of(file) for file in files}
-        for file, name in list(names.items()):
-            if name not in self.types and re.fullmatch(rf"{other}_\d+|output_\d+\.allowance", name):
-                del names[file]
-        for name, times in Counter(names.values()).items():
-            if times > 1:
-                raise BadInput(f"{self.path} has {times} files for {name!r}; keep one")
-        return {
-            name: file if file.suffix.lower() in raw.ENDINGS else _read_npy_file(file) for file, name in names.items()
-        }
-
-    def _name_of(self, file: Path) -> str:
-        """Its stem, which may give a position, or have an underscore for each character that is awkward in a path."""
-        if file.stem in self.types:
-            return file.stem
-        position = re.fullmatch(rf"{self.role}_(\d{{1,9}})", file.stem.lower())
-        if position and int(position[1]) < len(self.names):
-            return self.names[int(position[1])]
-        alike = self._by_plain_name.get(_plain(file.stem), ())
-        return alike[0] if len(alike) == 1 else file.stem
-
-    @cached_property
-    def _by_plain_name(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in self.types:
-            found.setdefault(_plain(name), []).append(name)
+    def _folder(self, folder: Folder) -> dict[str, TensorSet]:
+        found = {name: each for path in folder.sets for name, each in replace(self, path=path).sets().items()}
+        values = dict(self._pb_at(position_of(file), file) for file in folder.protos)
+        values |= {name: self._tensor(name, file) for name, file in folder.tensors.items()}
+        if not found and not values and self.names and (others := folder.unread or folder.entries):
+            kind = recognise(others[0]) if others[0].is_file() else None
+            reason = f"looks like {kind.what}; {kind.if_tensors}" if kind else f"is not named after an {self.role}"
+            raise BadInput(f"{self.path} holds no {self.role}s: {others[0].name} {reason}")
+        found = found or {str(self.path): self._set(values)}
+        if unread := [path.name for path in folder.unread]:
+            listed, first = (
+                ", ".join(unread[:8]) + f" and {len(unread) - 8} more" * (len(unread) > 8),
+                next(iter(found)),
+            )
+            found[first] = replace(found[first], notes=(*found[first].notes, f"not read in {self.path}: {listed}"))
         return found
+
+    def _tensor(self, name: str, file: Path) -> Data:
+        """A raw file stays a path until its shape is known."""
+        ending = file.suffix.lower()
+        if ending == ".npy" or first_bytes(file, may_be_empty=True).startswith(np.lib.format.MAGIC_PREFIX):
+            return _read_npy_file(file)
+        return read_value(file, self._type(name))[1] if ending == ".pb" else file
 
     def _pb_at(self, position: int, file: Path) -> tuple[str, Data]:
         """The position decides, as in ONNX's test runner: the names in such files are often absent or stale."""
@@ -201,7 +156,7 @@ class _Reader:
 
     def _pb(self) -> dict[str, Data]:
         name, data = read_value(self.path, self._type(self.names[0]) if len(self.names) == 1 else onnx.TypeProto())
-        return {name: data} if name in self.types else self._in_order([data])
+        return {name: data} if name in self.types else self._lone(data)
 
     def _npz(self) -> Mapping[str, Data]:
         try:
@@ -258,14 +213,12 @@ class _Reader:
             raise BadInput(f"{self.path}: {name!r}: {error}") from None
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name).strip("_")
-
-
 def _read_safetensors(path: Path) -> dict[str, Data]:
     try:
         return safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, AttributeError, TypeError) as error:  # the last two: a type that NumPy lacks
+    except (AttributeError, TypeError):
+        raise BadInput(f"{path} holds a type that NumPy lacks, such as float8; save it as float32") from None
+    except safetensors.SafetensorError as error:
         raise BadInput(f"{path} can't be read as a .safetensors file: {error}") from None
 
 

@@ -22,6 +22,8 @@ class TensorSet(Mapping[str, Data]):
     oracle_inputs: str = ""
     """If `refinterp run` wrote the file, the digest of its inputs. Its floats are then in float64."""
     raw: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+    """On the files beside it that were not read."""
 
     def __getitem__(self, name: str) -> Data:
         data, type_ = self.stored[name], self.types.get(name, onnx.TypeProto())

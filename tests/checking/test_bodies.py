@@ -1,6 +1,7 @@
 """Bodies are judged whether or not the node around them looks right."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import refinterp
@@ -73,3 +74,16 @@ def test_a_recording_leaves_the_other_branch_unreached(tmp_path):
     np.savez(tmp_path / "run.npz", x=(x := normal(2, 4)), y=-x)
     [result] = refinterp.check(parse(BRANCHES, flag=np.True_), f"recorded:{tmp_path / 'run.npz'}").results
     assert [(caution.kind, caution.nodes) for caution in result.cautions] == [("unreached", ("y/else_branch",))]
+
+
+def test_a_branch_within_nested_functions_is_not_passed_over():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+        g (float[4] x, bool c) => (float[4] y) { [call] y = local.Outer (x, c) }
+        <domain: "local", opset_import: ["" : 18, "local" : 1]> Outer (x, c) => (y) { [inner] y = local.Inner (x, c) }
+        <domain: "local", opset_import: ["" : 18]> Inner (x, c) => (y) { [choice] y = If (c) <
+            then_branch = t () => (float[4] a) { [taken] a = Tanh (x) },
+            else_branch = e () => (float[4] b) { [untaken] b = Sin (x) }> }""")
+    feeds = {"x": np.float32([1, 2, 3, 4]), "c": np.array(True)}
+    assert check_planted(model, feeds, faults={}).verdict == "pass"
+    result = check_planted(model, feeds, faults={"wrong": ["untaken"]})
+    assert found(result) == [("wrong", "call/Outer/inner/Inner/choice/else_branch/untaken")]

@@ -14,7 +14,7 @@ MODEL = "g (float[2, q_len] x) => (float[2, q_len] y) { negated = Neg (x)  y = T
 
 
 @pytest.mark.parametrize(
-    ("condition", "trigger"), [("last_is_1", "only when q_len is 1"), ("large", "only for .* in x")]
+    ("condition", "trigger"), [("last_is_1", "only when q_len is 1"), ("large", "for .* in x, and also for .* in x")]
 )
 def test_the_trigger_is_named_and_kept_in_the_reproducer(tmp_path, condition, trigger):
     faults = {"when": {"y": condition}}
@@ -70,3 +70,10 @@ def test_an_overflow_that_only_the_target_makes_is_found():
     assert refinterp.check(model, "backend:tests.judge.backend").verdict == "pass"
     [result] = refinterp.check(model, "backend:tests.judge.backend", search=16).results
     assert found(result) == [("wrong", "y")]
+
+
+def test_a_given_flag_is_flipped():
+    model = parse("g (float[4] x, bool flag) => (float[4] y) { scale = Cast <to = 1> (flag)  y = Mul (x, scale) }")
+    feeds = {"x": np.float32([1, 2, 3, 4]), "flag": np.array(True)}
+    [finding] = check_planted(model, feeds, faults={"when": {"y": "has_zero"}}, search=12).findings
+    assert finding.trigger == "only for the opposite in flag"

@@ -27,10 +27,30 @@ def test_a_target_that_gives_its_first_answer_for_ever(tmp_path):
     assert subprocess.run([sys.executable, f"{finding.reproducer}/reproduce.py"], check=False).returncode == 1
 
 
+def test_the_users_own_sets_meet_on_one_loaded_model():
+    model = parse("""g (float[1, 4] x, int64[1, 4] attention_mask) => (float[1, 4] y) {
+        mask = Cast <to = 1> (attention_mask)  y = Mul (x, mask) }""")
+    sets = [{"x": normal(1, 4), "attention_mask": np.array([mask])} for mask in ([1, 1, 1, 1], [1, 1, 0, 0])]
+    assert check_planted(model, sets, faults={}).verdict == "pass"
+    assert found(check_planted(model, sets, faults={"stale_input": ["mask"]})) == [("nondeterministic", "mask")]
+
+
+def test_a_first_state_of_zeros_is_varied_too():
+    model = parse("g (float[4] x, float[4] state) => (float[4] y) { y = Add (x, state) }")
+    result = check_planted(model, {"x": normal(4), "state": np.zeros(4, np.float32)}, faults={"stale_input": ["y"]})
+    assert found(result) == [("nondeterministic", "y")]
+
+
+def test_a_loaded_model_that_refuses_other_data_does_not_pass():
+    result = check_planted(parse(DYNAMIC), {"x": normal(1, 8)}, faults={"tired": ["y"]})
+    assert found(result) == [("unsupported",)] and "which a newly loaded one takes" in result.findings[0].message
+
+
 def test_a_fault_that_needs_a_batch():
     result = check_planted(parse(DYNAMIC), faults={"when": {"y": "batched"}})
     assert found(result) == [("wrong", "y")]
-    assert (result.findings[0].trigger, result.findings[0].input_sets) == ("only when batch is 3", ("the second look",))
+    assert result.findings[0].trigger == "when batch is 3, and also when batch is 4"
+    assert result.findings[0].input_sets == ("the second look",)
 
 
 def test_a_shape_that_was_chosen_stays():

@@ -70,6 +70,7 @@ FORMATS = {
     "raw": (ONE, {"x.bin": A.tobytes()}),
     "raw folder, by name": (TWO, {"a.raw": A.tobytes(), "b.raw": B.tobytes()}),
     "raw folder, by position": (TWO, {"input_0.bin": A.tobytes(), "input_1.bin": B.tobytes(), "output_0.bin": b"."}),
+    "npy files named .bin": (TWO, {"a.bin": npy(A), "b.bin": npy(B)}),
     "capitals": (ONE, {"X.PB": pb(A)}),
     "capitals in a folder": (TWO, {"a.NPY": npy(A), "b.Bin": B.tobytes()}),
     "json from Windows": (ONE, {"X.JSON": json.dumps({"a": A.tolist()}, indent=1).encode("utf-8-sig")}),

@@ -10,6 +10,7 @@ from refinterp.checking.nodes import Exposed
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_judgements
 from refinterp.diagnosis.problem import Problem
+from refinterp.model.functions import functions_with_bodies
 from refinterp.model.graph import Node, subgraphs
 from refinterp.model.values import Trace
 from refinterp.results import FAULTS, Caution
@@ -60,9 +61,10 @@ def judge_bodies(subject: Subject, exposed: Exposed, problems: Iterable[Problem]
         problem.nodes[0]: problem for problem in problems if len(problem.nodes) == 1 and problem.kind != "unchecked"
     }
     functions = {(function.domain, function.name) for function in model.proto.functions}
+    branching = functions_with_bodies(model.proto.functions)
     for node in model.nodes:
         problem = outer.get(node)
-        if any(subgraphs(node.proto)) or (problem and (node.domain, node.op_type) in functions):
+        if any(subgraphs(node.proto)) or (node.domain, node.op_type) in (functions if problem else branching):
             names = [name for name in (*runner.inputs_of(node), *node.reads) if name not in model.weights]
             values = _first_of(names, [problem.trace if problem else {}, exposed.values, subject.values])
             found += _within(runner, node, values, problem, examine)

@@ -15,13 +15,15 @@ from refinterp.diagnosis.problem import Problem, problem_of
 from refinterp.errors import LimitExceeded
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
-from refinterp.model.values import Trace, largest_gap, same
-from refinterp.results import FAULTS, Caution
+from refinterp.model.values import Trace, largest_gap, same, tensors_in
+from refinterp.results import FAULTS, Caution, Finding
 from refinterp.tensors.generation.variations import Change, Resize
 
 NAME = "the second look"
 _KEEPS_STATE = "its result depends on what the loaded model ran before"
 _AFTER_OTHERS = "only after the loaded model has run on other inputs"
+_REFUSES_LATER = "a loaded model refuses inputs of the shapes that it first ran on, which a newly loaded one takes"
+_FEW_GIVEN = 4
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,16 @@ class Plan:
     sets: Sequence[Trial]
     cautions: Sequence[Caution]
     """On the axes that the model declares dynamic, but can't run at another size."""
+    given: Sequence[Subject]
+    """Those of the user's further sets that the loaded model runs too."""
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [*self.given, *(trial.subject for trial in self.sets)]
 
     def feeds(self, repeat: int | None) -> list[Trace]:
         """What the loaded model runs after the first inputs. With no repeats, it runs only once."""
-        subjects = [*(trial.subject for trial in self.sets), self.trials.subject] if self.sets and repeat != 0 else []
+        subjects = [*self.subjects, self.trials.subject] if self.subjects and repeat != 0 else []
         return [subject.feeds.values for subject in subjects]
 
     @property
@@ -49,9 +57,10 @@ class SecondLook:
     problems: Sequence[Problem]
     cautions: Sequence[Caution]
     notes: Sequence[str]
+    findings: Sequence[Finding]
 
 
-def plan_second_look(subject: Subject, settings: Settings) -> Plan:
+def plan_second_look(subject: Subject, others: Sequence[Subject], settings: Settings) -> Plan:
     """Other data of the same sizes, which shows a result that is kept. For generated inputs, then other sizes."""
     progress.working("preparing a second look")
     trials, seed, sets = Trials(subject), settings.seed + 1, []
@@ -66,7 +75,19 @@ def plan_second_look(subject: Subject, settings: Settings) -> Plan:
             changes, cautions = _runnable(trials, changes, seed)
             other_sizes = trials.make(changes, seed, NAME)
         sets += [other_sizes] if changes and not other_sizes.rejection else []
-    return Plan(trials, sets, cautions)
+    return Plan(trials, sets, cautions, _varied_ones(subject, others))
+
+
+def _varied_ones(first: Subject, others: Sequence[Subject]) -> list[Subject]:
+    """The first few sets, and a few more of other shapes. One that replaces a weight needs a model of its own."""
+    others = [subject for subject in others if subject.model is first.model]
+    by_shapes = {_shapes_of(subject): subject for subject in reversed(others)}
+    chosen = {*others[:_FEW_GIVEN], *list(by_shapes.values())[-_FEW_GIVEN:]}
+    return [subject for subject in others if subject in chosen]
+
+
+def _shapes_of(subject: Subject) -> tuple[object, ...]:
+    return tuple(x.shape for name in subject.model.inputs for x in tensors_in(subject.feeds.values[name]))
 
 
 def _runnable(trials: Trials, changes: Sequence[Change], seed: int) -> tuple[list[Change], list[Caution]]:
@@ -86,16 +107,17 @@ def _runnable(trials: Trials, changes: Sequence[Change], seed: int) -> tuple[lis
     return kept, cautions
 
 
-def look_again(plan: Plan, first: Examination, blamed: Collection[str]) -> SecondLook:
-    """`first` has the runs of the loaded model on the plan's feeds. `blamed` names the nodes whose fault is known."""
-    problems, cautions, notes = list[Problem](), list(plan.cautions), list[str]()
-    subjects, fresh = [first.subject], list[Trace | None]()
+def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], blamed: Collection[str]) -> SecondLook:
+    """`first` has the runs of the loaded model on the plan's feeds, and `given` what a newly loaded one gave for each
+    of the plan's given sets. `blamed` names the nodes whose fault is known.
+    """
+    problems, cautions, notes, findings = list[Problem](), list(plan.cautions), list[str](), list[Finding]()
+    subjects, fresh = [first.subject, *plan.subjects], list(given)
     for trial in plan.sets:
         known = {*blamed, *names_at_fault(problems)}
         look = look_at(trial, first, known, each_node=bool(trial.changes))
         problems += plan.trials.with_triggers(trial, look.problems, partial(look_at, first=first, blamed=known))
         cautions += _forgiven(look.exposed.judgements.values()) if look.exposed else []
-        subjects.append(trial.subject)
         fresh.append(next(iter(look.shipped.traces), None))
     pairs = zip([*fresh, first.shipped.traces[0]], first.shipped.later, strict=False)
     for position, (expected, later) in enumerate(pairs, 1):
@@ -103,9 +125,11 @@ def look_again(plan: Plan, first: Examination, blamed: Collection[str]) -> Secon
             subject = [*subjects, first.subject][position]
             found = list(_of_state(first, subject, subjects[:position], later, {*blamed, *names_at_fault(problems)}))
             problems += found
-            if later is None and not found:
-                notes.append("a loaded model refuses other inputs than its first, so each set got a newly loaded one")
-    return SecondLook(problems, cautions, notes)
+            if later is None and not problems and _shapes_of(subject) == _shapes_of(first.subject):
+                findings.append(Finding("unsupported", (), _REFUSES_LATER, trigger=_AFTER_OTHERS))
+            elif later is None and not problems:
+                notes.append("a loaded model refuses other shapes than its first, so each set got a newly loaded one")
+    return SecondLook(problems, cautions, notes, findings)
 
 
 def _forgiven(judgements: Iterable[Judgement]) -> list[Caution]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -73,24 +74,34 @@ class Trials:
 
     def with_triggers(self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Look]) -> list[Problem]:
         """Each problem as it shows with the fewest of the trial's changes, which then are its trigger."""
-        remaining, found = {(problem.kind, problem.names): problem for problem in problems}, []
-        for changes in simpler_than(trial.changes) if trial.changes else ():
-            if not remaining:
-                break
-            simpler = self.make(changes, trial.seed, trial.subject.name)
-            for problem in () if simpler.rejection else find(simpler).problems:
-                if remaining.pop((problem.kind, problem.names), None):
-                    found.append(_triggered(problem, changes))
-        return found + [_triggered(problem, trial.changes) for problem in remaining.values()]
+        found = []
+
+        @cache
+        def shown_with(*changes: Change) -> dict[tuple[str, tuple[str, ...]], Problem]:
+            other = self.make(changes, trial.seed, trial.subject.name)
+            return {} if other.rejection else {(p.kind, p.names): p for p in find(other).problems}
+
+        for problem in problems:
+            key = problem.kind, problem.names
+            simpler = simpler_than(trial.changes) if trial.changes else iter(())
+            changes = next((part for part in simpler if key in shown_with(*part)), trial.changes)
+            others = self.variations.alternatives(changes[-1]) if changes else []
+            also = next((other for other in others if key in shown_with(*changes[:-1], other)), None)
+            found.append(_triggered(problem if changes == trial.changes else shown_with(*changes)[key], changes, also))
+        return found
 
 
-def _triggered(problem: Problem, changes: Sequence[Change]) -> Problem:
-    """Values can empty a tensor on the way, as by a selection that keeps nothing. That then says more than they do."""
+def _triggered(problem: Problem, changes: Sequence[Change], also: Change | None) -> Problem:
+    """`also` can take the place of the last change.
+
+    Values can empty a tensor on the way, as by a selection that keeps nothing. That then says more than they do.
+    """
     causes = " and ".join(change.text for change in changes) or "for some values"
     empty = [name for node in problem.nodes[:1] for name in node.reads[:1] if _is_empty(problem.trace.get(name))]
+    text = f"{causes}, and also {also.text}" if also else f"only {causes}"
     if empty and not any(isinstance(change, Resize) and change.size == 0 for change in changes):
-        causes = f"for an empty input ({empty[0]} is empty {causes})"
-    return replace(problem, trigger=", ".join(filter(None, [f"only {causes}", problem.trigger])))
+        text = f"only for an empty input ({empty[0]} is empty {causes})"
+    return replace(problem, trigger=", ".join(filter(None, [text, problem.trigger])))
 
 
 def _is_empty(data: Data) -> bool:

@@ -82,6 +82,7 @@ def _negated(x: Tensor, _: np.random.Generator) -> Tensor:
 
 INTEGERS: dict[str, Twist] = {"large integers": _large_integers, "negative integers": _negated}
 INDICES: dict[str, Twist] = {"negative indices": _negated}
+BOOLEANS: dict[str, Twist] = {"the opposite": lambda x, _: np.asarray(~x)}
 
 
 def padded(mask: Tensor, _: np.random.Generator) -> Tensor:

@@ -86,13 +86,24 @@ class Variations:
         ]
         types = {name: x.dtype for name, x in self._examples.items()}
         data, indices = ([name for name in types if self._roles[name] is role] for role in (Role.DATA, Role.INDICES))
+        masks = [name for name in types if self._roles[name] is Role.MASK]
         for twists, names in (
             (extremes.FLOATS, [name for name in data if is_float(types[name]) and types[name].itemsize > 1]),
             (extremes.INTEGERS, [name for name in data if is_integer(types[name]) and types[name].itemsize > 1]),
             (extremes.INDICES, [name for name in indices if is_integer(types[name])]),
+            (extremes.BOOLEANS, [name for name in types if types[name] == np.bool_ and name not in masks]),
         ):
             changes += [Revalue(what, twist, tuple(names)) for what, twist in twists.items() if names]
         return changes + self._padding(self._feeds)
+
+    def alternatives(self, change: Change) -> list[Change]:
+        """Like changes, which tell whether a fault needs just this one."""
+        if isinstance(change, Resize):
+            return [
+                Resize(change.axis, change.size + step) for step in (1, 2) if change.size + step != change.axis.size
+            ]
+        others = (each for each in self.extreme() if isinstance(each, Revalue) and each.what != change.what)
+        return [replace(each, inputs=change.inputs) for each in others if set(change.inputs) <= set(each.inputs)]
 
     def apply(self, changes: Sequence[Change], seed: int) -> dict[str, Data]:
         """Other data with these changes. What was generated is drawn anew, and what was given is varied."""
@@ -119,9 +130,11 @@ class Variations:
         return [Revalue("padding", extremes.padded, masks)] if masks else []
 
     def _varied(self, name: str, data: Data, rng: np.random.Generator) -> Data:
-        """Floats keep their signs, zeros and range. Integers and strings change places."""
+        """Floats keep their signs, zeros and range, unless all are zero. Integers and strings change places."""
 
         def vary(x: Tensor) -> Tensor:
+            if is_float(x.dtype) and self._roles[name] is Role.DATA and not x.any():  # such as a first state
+                return round_to(np.asarray(rng.normal(0, 0.1, x.shape)), x.dtype)
             if is_float(x.dtype) and self._roles[name] is not Role.INDICES:
                 return round_to(np.asarray(widen(x) * rng.uniform(0.5, 1, x.shape)), x.dtype)
             return np.roll(x, 1, -1) if x.ndim else x
