@@ -4,8 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import refinterp
+from refinterp.checking.api import subjects_of
+from refinterp.checking.looks.second import plan_second_look
+from refinterp.checking.settings import Settings
+from refinterp.model.load import load_model
 from tests.checking.graphs import found
 from tests.models import normal, parse
 from tests.planted import check_planted
@@ -73,3 +78,13 @@ def test_an_axis_that_is_dynamic_only_in_name_is_a_caution():
     [caution] = result.cautions
     assert (caution.kind, caution.nodes) == ("unreached", ("y",))
     assert "declares batch dynamic" in caution.message
+
+
+@pytest.mark.parametrize(("below", "expected"), [(0.65, 1), (0.999, 10**5)])
+def test_data_that_blows_the_sizes_up_is_taken_only_if_no_other_is_found(below, expected):
+    text = """g (float[1] x) => (float[n] y) {
+        low = Less (x, below)  size = Where (low, many, one)  y = Expand (x, size) }"""
+    model = parse(text, below=np.float32([below]), many=np.int64([10**5]), one=np.int64([1]))
+    [subject] = subjects_of(load_model(model), np.float32([1]), Settings())
+    plans = [plan_second_look(subject, [], Settings(seed=seed)) for seed in range(8)]
+    assert [plan.subjects[0].survey.outputs["y"].data.size for plan in plans] == [expected] * 8

@@ -66,14 +66,14 @@ def plan_second_look(subject: Subject, others: Sequence[Subject], settings: Sett
     trials, seed, sets = Trials(subject), settings.seed + 1, []
     changes, cautions = trials.variations.ordinary(settings.shapes), list[Caution]()
     if not subject.survey.is_random:  # a random model's results can't be held against each other
-        other_data = trials.make([], seed, NAME)
+        other_data = trials.make_modest([], seed, NAME)
         is_other = not same(subject.feeds.values, subject.feeds.values, other_data.subject.feeds.values)
         sets += [other_data] if is_other and not other_data.rejection else []
     if changes:
-        other_sizes = trials.make(changes, seed, NAME)
+        other_sizes = trials.make_modest(changes, seed, NAME)
         if other_sizes.rejection:
             changes, cautions = _runnable(trials, changes, seed)
-            other_sizes = trials.make(changes, seed, NAME)
+            other_sizes = trials.make_modest(changes, seed, NAME)
         sets += [other_sizes] if changes and not other_sizes.rejection else []
     return Plan(trials, sets, cautions, _varied_ones(subject, others))
 

@@ -12,7 +12,7 @@ from refinterp.checking.examination import Examination, examine_further
 from refinterp.checking.nodes import Exposed, judge_nodes
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem
-from refinterp.errors import BadInput
+from refinterp.errors import BadInput, LimitExceeded
 from refinterp.model.dtypes import is_float
 from refinterp.model.limits import ELEMENTS, ITERATIONS
 from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
@@ -20,7 +20,8 @@ from refinterp.results import FAULTS
 from refinterp.tensors.generation.variations import Change, Resize, Variations, simpler_than
 
 _GROWTH = 64
-"""A further set may make a tensor this many times as large as the first set's largest. Values can decide sizes."""
+"""A tensor of a further set may have this many elements for each byte of the first set's largest."""
+_DRAWS = 4
 _MOST_ITERATIONS = 10_000
 _LARGER = 4
 """The outputs of one honest target lie about equally far from float64 on like inputs. This many times is a lead."""
@@ -61,11 +62,19 @@ class Trials:
         self.subject, feeds = subject, subject.feeds
         self.variations = Variations(subject.model, feeds.values, feeds.generated)
 
-    def make(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
+    def make_modest(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
+        """Values can decide sizes, as in speech synthesis. Of a few draws, take one that doesn't blow them up."""
+        for attempt in range(_DRAWS):
+            trial = self.make(changes, seed + attempt, name, growth=2 if changes else 1)
+            if not isinstance(trial.rejection, LimitExceeded):
+                return trial
+        return self.make(changes, seed, name)
+
+    def make(self, changes: Sequence[Change], seed: int, name: str, *, growth: int = _GROWTH) -> Trial:
         first = self.subject
         given = tensors_in([*first.feeds.values.values(), *first.model.weights.values()])
-        largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // _GROWTH + 1 for x in given)])
-        with ELEMENTS.at_most(_GROWTH * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
+        largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // growth + 1 for x in given)])
+        with ELEMENTS.at_most(growth * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
             try:
                 subject = first.fed(self.variations.apply(changes, seed), name)
             except BadInput as error:
