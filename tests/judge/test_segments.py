@@ -121,3 +121,16 @@ def test_the_sign_of_a_zero_is_judged_where_the_spec_gives_it(op_type, inputs, r
 
 def test_and_not_elsewhere():
     assert check_node("Neg", [F32([0, 1])], F32([0, -1])).verdict == "pass"
+
+
+@pytest.mark.parametrize(("factor", "is_right"), [(1, True), (1.001, False)])
+def test_equal_terms_of_a_product_round_the_same_way_but_hide_no_fault(factor, is_right):
+    """Each token attends to itself, and to 4,000 that are all alike. The terms are added one by one in float32."""
+    own = np.linspace(0.5, 0.95, 16, dtype=F32)[:, None]
+    weights = np.hstack([own, np.repeat((1 - own) / 4000, 4000, 1)])
+    values = np.vstack([normal(1, 64), np.repeat(normal(1, 64, seed=1), 4000, 0)])
+    total = np.cumsum(weights[:, :, None] * values, axis=1, dtype=F32)[:, -1]
+    feeds, projection = {"weights": weights, "values": values}, normal(64, 64)
+    nodes = [node("MatMul", "weights, values", "mixed"), node("MatMul", "mixed, projection", "y")]
+    model = make_model(nodes, feeds, weights={"projection": projection})
+    assert (outcome(check_tensors(model, feeds, {"y": total * F32(factor) @ projection})) == "pass") == is_right

@@ -138,19 +138,32 @@ def sum_of_terms(count: Callable[[Step], int], magnitude: Callable[[Step], Tenso
     return Rule("sum", bound)
 
 
-def product_bound(step: Step, count: int) -> Bound:
-    """For an operator that gives its own M when it gets the keyword `absolute`."""
+def product_bound(step: Step, count: int, runs: Tensor | float = 0.0) -> Bound:
+    """For an operator that gives its own M when it gets the keyword `absolute`.
+
+    Equal terms round the same way at every step, so their errors add up with K and not with its root. `runs` is their
+    share in each sum, as when attention averages tokens that are all alike.
+    """
     magnitude, norm = step.again(*step.inputs, absolute=True)[0], None
     if is_half(step.dtype):
         squares = [np.square(widen(x)) if x is not None and is_float(x.dtype) else x for x in step.inputs]
         # A factor among the attributes is not squared, so N is held within what M permits.
         norm = np.clip(np.sqrt(step.again(*squares, absolute=True)[0]), magnitude / math.sqrt(max(count, 1)), magnitude)
-    return sum_bound(magnitude, step.result, count, step.summing(), Terms(norm))
+    has_runs = not is_half(step.dtype) and np.any(runs)
+    terms = Terms(norm, np.abs(step.result) * np.greater(runs, 0), runs) if has_runs else Terms(norm)
+    return sum_bound(magnitude, step.result, count, step.summing(), terms)
 
 
-def sum_of_products(count: Callable[[Step], int]) -> Rule:
+def share_of_runs(x: Tensor, axis: int) -> Tensor:
+    """The share of the elements along an axis that equal the one before. Zeros add no rounding, and don't count."""
+    rows = np.moveaxis(x, axis, -1)
+    repeats = np.count_nonzero((rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] != 0), axis=-1)
+    return np.asarray(repeats / max(rows.shape[-1], 1))
+
+
+def sum_of_products(count: Callable[[Step], int], runs: Callable[[Step], Tensor | float] = lambda _: 0.0) -> Rule:
     def bound(step: Step) -> Bounds:
-        return product_bound(step, count(step)) if is_float(step.output_types[0]) else ()
+        return product_bound(step, count(step), runs(step)) if is_float(step.output_types[0]) else ()
 
     return Rule("sum", bound, products=count)
 
@@ -172,6 +185,6 @@ def reduction_bound(x: Tensor, axes: Sequence[int], step: Step, *, mean: bool) -
     terms = Terms(
         norm=np.sqrt(total(rows * rows)) / divisor if is_half(step.dtype) else None,
         partial=total(np.abs(k.accumulate("sum", rows, -1))) * (2 / (count + 1) / max(divisor, 1)),
-        runs=np.count_nonzero((rows[..., 1:] == rows[..., :-1]) & (rows[..., 1:] != 0), axis=-1) / max(count, 1),
+        runs=share_of_runs(rows, -1),
     )
     return sum_bound(total(np.abs(rows)) / divisor, step.result, count + mean, step.summing(), terms)
