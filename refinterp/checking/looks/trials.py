@@ -12,7 +12,7 @@ from refinterp.checking.examination import Examination, examine_further
 from refinterp.checking.nodes import Exposed, judge_nodes
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem
-from refinterp.errors import BadInput, LimitExceeded
+from refinterp.errors import BadInput
 from refinterp.model.dtypes import is_float
 from refinterp.model.limits import ELEMENTS, ITERATIONS
 from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
@@ -22,6 +22,8 @@ from refinterp.tensors.generation.variations import Change, Resize, Variations, 
 _GROWTH = 64
 """A tensor of a further set may have this many elements for each byte of the first set's largest."""
 _DRAWS = 4
+_MODEST, _MODEST_RESIZED = 2, 6
+"""Times the first set's bytes. A batch of 3 with longer sequences takes about 4."""
 _MOST_ITERATIONS = 10_000
 _LARGER = 4
 """The outputs of one honest target lie about equally far from float64 on like inputs. This many times is a lead."""
@@ -64,17 +66,17 @@ class Trials:
 
     def make_modest(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
         """Values can decide sizes, as in speech synthesis. Of a few draws, take one that doesn't blow them up."""
-        for attempt in range(_DRAWS):
-            trial = self.make(changes, seed + attempt, name, growth=2 if changes else 1)
-            if not isinstance(trial.rejection, LimitExceeded):
-                return trial
-        return self.make(changes, seed, name)
+        most = max(1 << 16, (_MODEST_RESIZED if changes else _MODEST) * _bytes_of(self.subject))
+        drawn = [self.make(changes, seed, name)]
+        while not drawn[-1].rejection and _bytes_of(drawn[-1].subject) > most and len(drawn) < _DRAWS:
+            drawn.append(self.make(changes, seed + len(drawn), name))
+        return min(drawn, key=lambda trial: (trial.rejection is not None, _bytes_of(trial.subject)))
 
-    def make(self, changes: Sequence[Change], seed: int, name: str, *, growth: int = _GROWTH) -> Trial:
+    def make(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
         first = self.subject
         given = tensors_in([*first.feeds.values.values(), *first.model.weights.values()])
-        largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // growth + 1 for x in given)])
-        with ELEMENTS.at_most(growth * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
+        largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // _GROWTH + 1 for x in given)])
+        with ELEMENTS.at_most(_GROWTH * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
             try:
                 subject = first.fed(self.variations.apply(changes, seed), name)
             except BadInput as error:
@@ -98,6 +100,10 @@ class Trials:
             also = next((other for other in others if key in shown_with(*changes[:-1], other)), None)
             found.append(_triggered(problem if changes == trial.changes else shown_with(*changes)[key], changes, also))
         return found
+
+
+def _bytes_of(subject: Subject) -> int:
+    return sum(subject.survey.sizes.values())
 
 
 def _triggered(problem: Problem, changes: Sequence[Change], also: Change | None) -> Problem:
