@@ -182,6 +182,8 @@ def conv_transpose(
 
 @operator("Col2Im", versions=(18,), allowance=sum_of_terms(lambda step: int(step.inputs[2].prod())))
 def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry: Any) -> Tensor:
+    if columns.dtype == object:
+        raise InvalidNode("strings can't be added up")
     window = windows.sliding_window(image_shape.tolist(), block_shape.tolist(), **geometry)
     block, blocks = math.prod(window.kernel), math.prod(window.output)
     if columns.ndim != 3 or columns.shape[1] % block or columns.shape[2] != blocks:

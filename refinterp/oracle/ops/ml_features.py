@@ -41,8 +41,10 @@ def _one_example(vector: Tensor, ctx: Context) -> Tensor:
 def array_feature_extractor(x: Stored, indices: Tensor, *, ctx: Context) -> Tensor:
     if indices.min(initial=0) < 0:
         raise InvalidNode(f"index {indices.min()} is negative")
+    if not x.ndim:
+        raise InvalidNode("a scalar has no features")
     require_size((*x.shape[:-1], indices.size))
-    require_within(indices, x.shape[-1] if x.ndim else 0)
+    require_within(indices, x.shape[-1])
     chosen = x[..., indices.ravel()]
     return _one_example(chosen, ctx) if x.ndim == 1 else chosen
 
