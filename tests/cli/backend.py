@@ -19,9 +19,9 @@ def prepare(model, device="CPU", mended=""):
             raise NotImplementedError(f"no kernel for {node.name}")
         if node.name.startswith("crash"):
             os.kill(os.getpid(), signal.SIGSEGV)
-        if node.name.startswith("hang") and not Path("go").exists():
+        while node.name.startswith("hang") and not Path("go").exists():
             Path("hanging").touch()
-            time.sleep(600)
+            time.sleep(0.1)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     names = [info.name for info in session.get_inputs()]
     return SimpleNamespace(run=lambda inputs: session.run(None, dict(zip(names, inputs, strict=True))))
