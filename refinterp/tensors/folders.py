@@ -107,7 +107,8 @@ class Folder:
             return []
         folders = [path for path in self._unusual if path.is_dir() and not path.is_symlink() and _holds_tensors(path)]
         files = _ending_in(self.entries, _OF_A_SET) or _ending_in(self._unusual, [".json"])
-        return _matching(self.entries, _DATA_SET) or [path for path in self.entries if path in {*files, *folders}]
+        chosen = {*files, *folders}
+        return _matching(self.entries, _DATA_SET) or [path for path in self.entries if path in chosen]
 
     @property
     def unread(self) -> list[Path]:
