@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["wrong", "optimizer", "nondeterministic", "crashed", "unsupported", "unchecked"]
+Kind: TypeAlias = Literal["wrong", "conversion", "optimizer", "nondeterministic", "crashed", "unsupported", "unchecked"]
 Verdict: TypeAlias = Literal["pass", "fail", "incomplete"]
 Test: TypeAlias = Literal["elements", "rms", "mean", "slope"]
 CautionKind: TypeAlias = Literal["imprecise", "overflow", "sensitive", "waived", "unreached"]
 Scalar: TypeAlias = float | int | bool | str
 
-FAULTS: tuple[Kind, ...] = ("wrong", "optimizer", "nondeterministic", "crashed")
+FAULTS: tuple[Kind, ...] = ("wrong", "conversion", "optimizer", "nondeterministic", "crashed")
 RECORDING = "recorded"
 """In the name of a target that is a recording, what stands before the colon."""
 
@@ -45,6 +45,18 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class Place:
+    """A node, a layer or an operator call of an original model."""
+
+    name: str
+    operator: str = ""
+    module: str = ""
+    """The path of the PyTorch module, such as "encoder.layer.0.attention"."""
+    line: str = ""
+    """Such as "model.py:12: return self.pool(x)"."""
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     nodes: tuple[str, ...]
@@ -72,6 +84,8 @@ class Finding:
     """Which input sets show it, where there were several, or where a second look or a search found it."""
     trigger: str = ""
     """What it takes to show, such as "only when q_len is 1"."""
+    source: tuple[Place, ...] = ()
+    """The same place in the original model, in the order of computation."""
 
     @property
     def is_fault(self) -> bool:

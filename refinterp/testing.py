@@ -66,7 +66,7 @@ def _folder_with_data(source: ModelSource) -> Path | None:
 
 
 def _check_outputs(source: ModelSource, inputs: FeedSources, outputs: Given, settings: Settings) -> Report:
-    model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
+    model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code, python=settings.python)
     subjects = subjects_of(model, {} if inputs is None else inputs, replace(settings, shapes={}))  # none is generated
     recording = Recording("the given outputs", _by_name(model, outputs))
     return Report((Pipeline(model, subjects, settings).judge(Result(model.name, ""), recording),))

@@ -65,7 +65,9 @@ def check(
 def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSources, settings: Settings) -> list[Result]:
     """A folder's data sets supply the inputs if none are given, and their stored outputs are then judged too."""
     choices = [validate_target(spec) for spec in targets]
-    model, data_sets = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code)
+    model, data_sets = open_model(
+        source, inputs, settings.shapes, allow_code=settings.allow_code, python=settings.python
+    )
     stored = data_sets if inputs is None and not settings.shapes else []
     if isinstance(model, NativeModel):
         require_runnable(model, choices)

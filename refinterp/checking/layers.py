@@ -6,7 +6,7 @@ from dataclasses import replace
 from refinterp.diagnosis.problem import Problem
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model
-from refinterp.results import Caution, Finding, NodeScore, Result, bluntest, severity
+from refinterp.results import Caution, Finding, NodeScore, Place, Result, bluntest, severity
 from refinterp.targets.interface import Layer
 from refinterp.targets.native import NativeModel
 
@@ -14,10 +14,15 @@ from refinterp.targets.native import NativeModel
 def in_layers(problem: Problem, layers: Sequence[Layer]) -> Problem:
     """The problem, named after the layers whose results its nodes write."""
     layer_of = {name: layer for layer in layers for name in layer.tensors}
-    own = {
-        layer_of[name].name: layer_of[name].kind for node in problem.nodes for name in node.writes if name in layer_of
-    }
-    return replace(problem, labels=tuple(own), operators=tuple(own.values())) if own else problem
+    own = {layer_of[name].name: layer_of[name] for node in problem.nodes for name in node.writes if name in layer_of}
+    if not own:
+        return problem
+    source = tuple(map(place_of, own.values()))
+    return replace(problem, labels=tuple(own), operators=tuple(place.operator for place in source), source=source)
+
+
+def place_of(layer: Layer) -> Place:
+    return Place(layer.name, layer.kind, layer.module, layer.line)
 
 
 def scores_of_layers(model: Model, layers: Sequence[Layer], scores: Sequence[NodeScore]) -> list[NodeScore]:

@@ -83,7 +83,11 @@ def _effects(causes: Sequence[Cause]) -> dict[int, Effect]:
     for number in sorted(errors, key=errors.__getitem__, reverse=True)[:_MOST_IMPACTS]:
         first = measurable[number][0]
         if id(first.feeds) not in impacts:
-            impacts[id(first.feeds)] = Impacts(first.oracle, {**(first.feeds or {}), **first.draws})
+            alike = [
+                problem for problems in measurable.values() for problem in problems if problem.feeds is first.feeds
+            ]
+            conversions = [problem for problem in alike if problem.kind == "conversion"]
+            impacts[id(first.feeds)] = Impacts(first.oracle, {**(first.feeds or {}), **first.draws}, conversions)
         if effect := impacts[id(first.feeds)].of(measurable[number]):
             effects[number] = effect
     return effects
@@ -96,6 +100,9 @@ def _without_particulars(message: str) -> str:
 def finding_of(problem: Problem) -> Finding:
     worst = problem.judgement.worst if problem.judgement else None
     mismatch = worst.mismatch if worst else None
+    if mismatch and problem.kind == "conversion":  # the judge held the original against the converted model
+        element = mismatch.worst
+        mismatch = replace(mismatch, worst=replace(element, got=element.expected, expected=element.got))
     message = problem.message or (worst.malformed if worst else "")
     for node in problem.nodes[:1]:  # the oracle's errors name the node, which a finding does already
         message = message.removeprefix(f"{node.op_type} node {node.name!r}: ")
@@ -116,7 +123,15 @@ def finding_of(problem: Problem) -> Finding:
     operator = "+".join(operators[:4]) + "+..." * (len(operators) > 4)
     attributes = describe_attributes(main[0]) if len(main) == 1 else ""
     return Finding(
-        problem.kind, problem.names, message, operator, attributes, mismatch, shows_at=shows_at, trigger=problem.trigger
+        problem.kind,
+        problem.names,
+        message,
+        operator,
+        attributes,
+        mismatch,
+        shows_at=shows_at,
+        trigger=problem.trigger,
+        source=problem.source,
     )
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,12 +43,15 @@ class Explainer:
         self._fruitless: dict[str, int] = {}
 
     def explain(self, problem: Problem) -> Explanation:
-        if problem.kind not in ("wrong", "optimizer") or problem.judgement is None or problem.judgement.reason:
+        is_of_values = problem.kind in ("wrong", "conversion", "optimizer")
+        if not is_of_values or problem.judgement is None or problem.judgement.reason:
             return Explanation()
         operator = problem.judgement.node.op_type
         with np.errstate(all="ignore"):
             found = self._search(problem, Search(problem.oracle, problem.trace, problem.judgement), operator)
         self._fruitless[operator] = self._fruitless.get(operator, 0) + (not found.text)
+        if problem.kind == "conversion" and found.text:  # the trace is the original's
+            return replace(found, text=f"the original {found.text}" if found.misreading else f"original: {found.text}")
         return found
 
     def _search(self, problem: Problem, search: Search, operator: str) -> Explanation:
@@ -69,9 +72,11 @@ class Explainer:
         return Explanation("differs only where values tie" if is_on_ties else constant)
 
     def _holds_on_fresh_inputs(self, problem: Problem, search: Search, misreading: Misreading) -> bool:
-        """True also where that can't be tried: in a recording, or for a fault that needs the rest of the graph."""
+        """True also where that can't be tried: in a recording, an original, or without the rest of the graph."""
         target, case = self._target, search.case
-        fresh = next(_freshened(search, weights=target.can.runs_any_graph), None) if target.can.runs else None
+        if not target.can.runs or problem.kind == "conversion":
+            return True
+        fresh = next(_freshened(search, weights=target.can.runs_any_graph), None)
         if fresh is None:
             return True
         try:

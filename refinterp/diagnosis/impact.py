@@ -30,19 +30,19 @@ class Effect:
 class Impacts:
     """Measures each cause alone: the oracle runs the model, and adds nothing but that cause's own errors on the way."""
 
-    def __init__(self, oracle: Oracle, fixed: Trace) -> None:
-        """`fixed` holds the feeds and the random draws."""
+    def __init__(self, oracle: Oracle, fixed: Trace, conversions: Sequence[Problem] = ()) -> None:
+        """`fixed` holds the feeds and the random draws. The right outputs are those with all `conversions` undone."""
         self._oracle, self._fixed = oracle, fixed
         self._outputs = [name for name in oracle.model.outputs if name in oracle.model.producers]
-        self._right = self._run({})
+        self._repairs = {problem: self._errors(problem) for problem in conversions}
+        self._right = self._run(self._changes([]))
 
     def of(self, problems: Sequence[Problem]) -> Effect | None:
         """None if the oracle can't run the model to its outputs."""
         progress.working("measuring the effect on the outputs")
         if len(self._right) < len(set(self._outputs)):
             return None
-        errors = {name: pair for problem in problems for name, pair in self._errors(problem).items()}
-        wrong = self._run(errors)
+        wrong = self._run(self._changes(problems))
         if len(wrong) < len(self._right):
             effect = Effect(math.inf, "keeps the rest of the model from running")
         else:
@@ -51,8 +51,14 @@ class Impacts:
         subject = "this" if len(problems) == 1 else f"this cause, in all its {len(problems):,} places,"
         return replace(effect, text=f"{subject} {effect.text}")
 
+    def _changes(self, problems: Sequence[Problem]) -> dict[str, tuple[Data, Data]]:
+        """What makes a run have these problems and no other. A conversion's fault is in the model until repaired."""
+        changes = [repair for problem, repair in self._repairs.items() if problem not in problems]
+        changes += [self._errors(problem) for problem in problems if problem not in self._repairs]
+        return {name: pair for change in changes for name, pair in change.items()}
+
     def _errors(self, problem: Problem) -> dict[str, tuple[Data, Data]]:
-        """What the target gave, and what was right on the same inputs."""
+        """What the trace holds, and what the oracle gives on the same inputs."""
         names = shown_by(problem)
         nodes = ancestors(self._oracle.model, names, problem.trace)
         outcomes = self._oracle.expect(nodes, problem.trace, names, allowances=False)
@@ -63,10 +69,9 @@ class Impacts:
         known, wanted, found = dict(self._fixed), {*self._outputs, *errors}, {}
         nodes = ancestors(self._oracle.model, self._outputs, known)
         for outcome in self._oracle.expect(nodes, known, wanted, allowances=False):
-            for name, expected in outcome.expected.items():
-                found[name] = narrow(expected.value)
-                if name in errors:  # the nodes that follow read it from `known`
-                    found[name] = known[name] = _with_error(found[name], *errors[name])
+            found |= {name: narrow(expected.value) for name, expected in outcome.expected.items()}
+            for name in errors.keys() & outcome.node.writes:  # the nodes that follow read it from `known`
+                found[name] = known[name] = _with_error(found.get(name), *errors[name])
         return {name: found[name] for name in self._outputs if name in found}
 
 

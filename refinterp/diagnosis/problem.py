@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import segment_of
+from refinterp.model.dtypes import type_name
 from refinterp.model.graph import Node
-from refinterp.model.values import Trace, identical
+from refinterp.model.values import Trace, identical, outline, typed
 from refinterp.oracle.expectation import Oracle
-from refinterp.results import Kind
+from refinterp.results import Kind, Place
 from refinterp.targets.interface import Crashed, Hung, TargetFailure
 from refinterp.targets.runner import Runner, returned
 
@@ -40,6 +41,8 @@ class Problem:
     """What the model's random nodes gave in that run."""
     trigger: str = ""
     """What it takes to show, where the inputs that the check began with do not."""
+    source: tuple[Place, ...] = ()
+    """The same place in the original model."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -58,6 +61,20 @@ def problem_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
     """For a segment that is wrong or unchecked."""
     kind: Kind = "wrong" if judgement.status == "wrong" else "unchecked"
     return Problem(kind, oracle, tuple(segment_of(oracle, judgement.node, trace)), trace, judgement, judgement.reason)
+
+
+def conversion_of(oracle: Oracle, trace: Trace, judgement: Judgement) -> Problem:
+    """For a segment that computes something else than the original model, whose tensors are in the trace."""
+    nodes, worst = tuple(segment_of(oracle, judgement.node, trace)), judgement.worst
+    message = judgement.reason or "it computes something else than the original"
+    if judgement.error is not None:
+        message = f"it can't run on inputs that the original takes: {judgement.error}"
+    elif worst.malformed:
+        [outcome] = oracle.expect(nodes, trace, [worst.tensor], allowances=False)
+        own, original = outcome.expected[worst.tensor].value, typed(trace[worst.tensor])
+        texts = [f"{outline(data)} of {type_name(dtype)}" for data, dtype in (own, original)]
+        message = f"it gives {texts[0]}, and the original {texts[1]}"
+    return Problem("conversion", oracle, nodes, trace, judgement, message)
 
 
 def changed_on_the_way(oracle: Oracle, feeds: Trace, traces: Sequence[Trace]) -> Iterator[Problem]:

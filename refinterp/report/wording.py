@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from refinterp.results import RECORDING, Caution, Finding, Kind, Mismatch, Report, Result, Worst
+from refinterp.results import RECORDING, Caution, Finding, Kind, Mismatch, Place, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import NAME_LIMIT, count, percent, printable
 
 _STATES: dict[Kind, str] = {
     "wrong": "wrong",
+    "conversion": "wrong in the conversion",
     "optimizer": "wrong as shipped",
     "nondeterministic": "nondeterministic",
     "crashed": "crashed",
@@ -48,7 +49,8 @@ class Cause:
 
     @property
     def title(self) -> str:
-        return self.subject if self.first.kind == "wrong" else f"{self.state}: {self.subject}"
+        prefixes = {"wrong": "", "conversion": "conversion: "}
+        return prefixes.get(self.first.kind, f"{self.state}: ") + self.subject
 
     @property
     def gist(self) -> str:
@@ -59,17 +61,32 @@ class Cause:
         first = self.first
         reproducer = next((finding.reproducer for finding in self.findings if finding.reproducer), "")
         start = printable("".join(first.nodes[:1]), NAME_LIMIT)
+        is_of_target = first.kind != "conversion"
+        adds_to_names = first.kind == "conversion" or any(place.module or place.line for place in first.source)
         lines = [
+            *(describe_source(first.source) if adds_to_names else ()),
             first.shows_at and f"it shows here, and lies somewhere among {len(first.nodes):,}, from {start} on",
-            "" if first.mismatch and first.kind == "wrong" else first.message,
+            "" if first.mismatch and first.kind in ("wrong", "conversion") else first.message,
             *(describe_mismatch(first.mismatch) if first.mismatch else ()),
-            f"the target {first.explanation}" if first.behaves_as_if else first.explanation,
+            f"the target {first.explanation}" if first.behaves_as_if and is_of_target else first.explanation,
             ": ".join(filter(None, [_input_sets(self.findings), first.trigger])),
             first.caveat and f"caveat: {first.caveat}",
             next((finding.impact for finding in self.findings if finding.impact), ""),
             reproducer and f"reproducer: {reproducer}",
         ]
         return list(filter(None, lines))
+
+
+def describe_source(places: Sequence[Place]) -> list[str]:
+    """Such as "source: aten.avg_pool2d in module pool", and the line of the last place."""
+    if not places:
+        return []
+    modules = list(dict.fromkeys(place.module for place in places if place.module))
+    is_code = bool(modules) or any(place.line for place in places)
+    names = list(dict.fromkeys(p.operator if is_code else f"{p.operator} {p.name}".strip() for p in places))
+    listed = ", ".join(printable(name, NAME_LIMIT) for name in names[-4:])
+    text = f"source: {listed}" + f" and {len(names) - 4:,} more" * (len(names) > 4)
+    return [text + f" in module {', '.join(modules[-2:])}" * bool(modules), places[-1].line]
 
 
 def _input_sets(findings: Sequence[Finding]) -> str:

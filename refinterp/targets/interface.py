@@ -54,6 +54,9 @@ class Layer:
     """The framework's word for it, such as "Conv2D"."""
     tensors: Mapping[str, str]
     """Its outputs over all its calls, from their names in ONNX to those in the framework."""
+    module: str = ""
+    line: str = ""
+    """As in a `Place`, where the framework records them."""
 
 
 class Closable(ABC):

@@ -43,7 +43,12 @@ class NativeModel(Model):
 
 
 def open_model(
-    source: ModelSource, inputs: FeedSources = None, shapes: Shapes | None = None, *, allow_code: bool = False
+    source: ModelSource,
+    inputs: FeedSources = None,
+    shapes: Shapes | None = None,
+    *,
+    allow_code: bool = False,
+    python: str | None = None,
 ) -> tuple[Model, list[Path]]:
     """The model, and the data sets stored beside it. `inputs` and `shapes` serve the formats that hold no shapes."""
     if not isinstance(source, str | os.PathLike):

@@ -29,14 +29,27 @@ class NativeTarget(WorkerTarget):
     can = Capabilities(runs_any_graph=False)
 
     def __init__(
-        self, model: NativeModel, choice: Choice, python: str | None, timeout: float | None, allow_code: bool
+        self,
+        model: NativeModel,
+        choice: Choice,
+        python: str | None,
+        timeout: float | None,
+        allow_code: bool,
+        *,
+        in_float64: bool = False,
     ) -> None:
+        """With `in_float64`, a framework that can do so computes parts in float64, and rounds their results once."""
         framework = choice.framework
         if "onnx" in framework.formats and choice.version is None:
             # The exporter's environment is there already, and the ONNX importer's may be too old for the file.
             choice = Choice(replace(framework, environments=[model.family.recipe]))
         self.model, self.layers, self._module = model, model.layers, f"{framework.folder}.runner"
-        self._request = {"format": model.format, "inputs": list(model.inputs), "allow_code": allow_code}
+        self._request = {
+            "format": model.format,
+            "inputs": list(model.inputs),
+            "allow_code": allow_code,
+            "float64": in_float64,
+        }
         self._native_names = {name: native for layer in model.layers for name, native in layer.tensors.items()}
         super().__init__(choice, python, timeout, f"{self._module}:describe", self._request)
         self.notes += model.notes
