@@ -35,7 +35,7 @@ def group_by_cause(problems: Sequence[Problem], target: Target, *, explain: bool
         found = explainer.explain(problem) if explain else Explanation()
         finding = replace(finding_of(problem), explanation=found.text, behaves_as_if=found.misreading)
         gist = finding.explanation or ("" if finding.mismatch else _without_particulars(finding.message))
-        members, findings = groups.setdefault((finding.kind, finding.operator, gist), ([], []))
+        members, findings = groups.setdefault((finding.kind, finding.operator, gist, finding.caveat), ([], []))
         members.append(problem)
         findings.append(finding)
     return [part for cause in groups.values() for part in (_by_caveat(cause, target) if explain else [cause])]
@@ -51,7 +51,7 @@ def _by_caveat(cause: Cause, target: Target) -> list[Cause]:
     for problem, finding, caveat in zip_longest(*cause, caveats):
         problems, findings = parts.setdefault(usual if caveat is None else caveat, ([], []))
         problems.append(problem)
-        findings.append(replace(finding, caveat=caveat or ""))
+        findings.append(replace(finding, caveat=caveat or finding.caveat))
     return list(parts.values())
 
 
@@ -130,6 +130,7 @@ def finding_of(problem: Problem) -> Finding:
         attributes,
         mismatch,
         shows_at=shows_at,
+        caveat=problem.caveat,
         trigger=problem.trigger,
         source=problem.source,
     )

@@ -43,6 +43,8 @@ class Problem:
     """What it takes to show, where the inputs that the check began with do not."""
     source: tuple[Place, ...] = ()
     """The same place in the original model."""
+    caveat: str = ""
+    """What is left in doubt about whose fault it is."""
 
     @property
     def names(self) -> tuple[str, ...]:
