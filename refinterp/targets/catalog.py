@@ -1,4 +1,4 @@
-"""The targets that the `framework.toml` files in `converters/` describe, and how the user names one."""
+"""The targets and file formats that the `framework.toml` files in `converters/` describe, and their names."""
 
 import difflib
 import fnmatch
@@ -93,6 +93,28 @@ class Framework:
         return f"{self.folder}.{self.module}:{name}"
 
 
+@dataclass(frozen=True)
+class Family:
+    """A `[files]` table: the model files that the folder's `exporter.py` converts to ONNX."""
+
+    folder: str
+    description: str
+    default_target: str
+    endings: Sequence[str] = ()
+    companions: Sequence[str] = ()
+    """Endings of the files that go with a model. One stands for the model if it is named, but not in a folder."""
+    starts: Mapping[str, str] = field(default_factory=dict)
+    """For an ending that ONNX files have too, the first characters that tell this family's apart."""
+    marker: str = ""
+    """The file that makes its folder a model."""
+    environment: Sequence[str] = ()
+    """The exporter's: a folder, and a name in its `framework.toml`. Without it, that of the default target."""
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return recipe(*self.environment) if self.environment else None
+
+
 RECORDED = Framework(RECORDING, "", "", argument="file", options=["*"])
 """Stands for tensors in a file. The options are meant for the other targets of a check."""
 
@@ -159,13 +181,19 @@ def usage(framework: Framework) -> str:
 @cache
 def frameworks() -> dict[str, Framework]:
     found = {}
-    for path in sorted(CONVERTERS.glob("*/framework.toml")):
-        folder = path.parent.name
+    for folder in _folders():
         for name, table in _tables(folder).get("targets", {}).items():
             environments = [recipe(folder, key) for key in table.get("environments", ())]
             precision = [PrecisionOption(**entry) for entry in table.get("precision", ())]
             found[name] = Framework(name, folder, **{**table, "environments": environments, "precision": precision})
     return found
+
+
+@cache
+def families() -> dict[str, Family]:
+    """By their folders."""
+    tables = {folder: _tables(folder).get("files") for folder in _folders()}
+    return {folder: Family(folder, **table) for folder, table in tables.items() if table}
 
 
 def recipe(folder: str, name: str) -> Recipe:
@@ -175,6 +203,10 @@ def recipe(folder: str, name: str) -> Recipe:
         lines = (CONVERTERS / folder / requirements).read_text().splitlines()
         requirements = [pin for line in lines if (pin := line.partition("#")[0].strip())]
     return Recipe(f"{folder}-{name}", **{**table, "requirements": requirements})
+
+
+def _folders() -> list[str]:
+    return sorted(path.parent.name for path in CONVERTERS.glob("*/framework.toml"))
 
 
 @cache

@@ -4,9 +4,9 @@ import pytest
 
 import refinterp
 from converters.keras.safety import unlisted_in
-from refinterp.targets.install.environments import build
+from refinterp.targets.catalog import families
 from refinterp.targets.native import family_of
-from refinterp.targets.native.formats import KERAS
+from refinterp.targets.native.export import exporter_environment
 from refinterp.targets.workers.worker import Worker
 
 
@@ -38,7 +38,7 @@ def test_whatever_a_keras_file_names_must_be_listed(changes, expected):
 @pytest.fixture(scope="module")
 def exporter(folder):
     """TensorFlow starts slowly, so one worker inspects every file."""
-    with Worker("exporter", build(KERAS.recipe, "the exporter"), "keras.exporter:describe") as worker:
+    with Worker("exporter", exporter_environment(families()["keras"]), "keras.exporter:describe") as worker:
         yield worker
 
 

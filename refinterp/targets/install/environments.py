@@ -140,6 +140,8 @@ def _commands(recipe: Recipe, home: Path) -> list[list[str]]:
     commands = [conda] if conda else []
     commands.append([*uv_command(), "venv", "--no-project", "--python", python, str(home / "venv")])
     install = [*uv_command(), "pip", "install", "--quiet", "--python", str(home / "venv")]
+    for link in os.environ.get("PIP_FIND_LINKS", "").split():  # uv ignores it, and it may offer a far smaller build
+        install += ["--find-links", link if "://" in link else os.path.abspath(os.path.expanduser(link))]
     commands.append([*install, *recipe.requirements])
     if recipe.no_deps:
         commands.append([*install, "--no-deps", *recipe.no_deps])
@@ -157,7 +159,8 @@ def _names(pin: str, package: str) -> bool:
 
 
 def _installed_version(framework: Framework) -> str | None:
+    """Without the name of the build, such as `+cpu`."""
     try:
-        return importlib.metadata.version(framework.package) if framework.prefer_installed else None
+        return importlib.metadata.version(framework.package).partition("+")[0] if framework.prefer_installed else None
     except importlib.metadata.PackageNotFoundError:
         return None

@@ -13,9 +13,10 @@ from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource, load_model
-from refinterp.targets.install.environments import build
+from refinterp.targets.catalog import Family, validate_target
+from refinterp.targets.install.environments import Environment, build, environment_for
 from refinterp.targets.interface import Layer, TargetFailure
-from refinterp.targets.native.formats import Family, family_of
+from refinterp.targets.native.formats import family_of
 from refinterp.targets.workers.worker import Worker
 from refinterp.tensors.feeds import FeedSources, is_several
 from refinterp.tensors.files import locate, read_tensor_sets
@@ -50,20 +51,31 @@ def open_model(
     allow_code: bool = False,
     python: str | None = None,
 ) -> tuple[Model, list[Path]]:
-    """The model, and the data sets stored beside it. `inputs` and `shapes` serve the formats that hold no shapes."""
+    """The model, and the data sets stored beside it.
+
+    `inputs` and `shapes` serve the formats that hold no shapes, and `python` the exporters that have no environment of
+    their own.
+    """
     if not isinstance(source, str | os.PathLike):
         return load_model(source), []
     if family := family_of(source):
-        return _convert(Path(source), family, inputs, shapes or {}, allow_code), []
+        return _convert(Path(source), family, inputs, shapes or {}, allow_code, python), []
     path, data_sets = locate(source)
     return load_model(path), data_sets
 
 
-def _convert(source: Path, family: Family, inputs: FeedSources, shapes: Shapes, allow_code: bool) -> NativeModel:
-    path = Path(os.path.abspath(source.parent if source.name == "saved_model.pb" else source))
-    first_bytes(source / "saved_model.pb" if source.is_dir() else source)
-    name, module = f"the {family.folder} exporter", f"{family.folder}.exporter"
-    environment = build(family.recipe, name)
+def exporter_environment(family: Family, python: str | None = None) -> Environment:
+    if family.recipe is None:
+        return environment_for(validate_target(family.default_target), python)
+    return build(family.recipe, f"the {family.folder} exporter")
+
+
+def _convert(
+    source: Path, family: Family, inputs: FeedSources, shapes: Shapes, allow_code: bool, python: str | None
+) -> NativeModel:
+    path = Path(os.path.abspath(source.parent if source.name == family.marker else source))
+    first_bytes(source / family.marker if source.is_dir() else source)
+    module, environment = f"{family.folder}.exporter", exporter_environment(family, python)
     progress.working(f"converting {source.name} to ONNX")
     with Worker(f"{family.folder}-exporter", environment, f"{module}:describe") as worker:
         exporter = worker.ready()
@@ -127,8 +139,8 @@ def _shapes(source: Path, names: list[str], inputs: FeedSources, shapes: Shapes)
 def _layers(model: Model, exported: Sequence[Any]) -> tuple[tuple[Layer, ...], list[str]]:
     """Those that the ONNX model has a tensor for, and a note on the others."""
     layers = [
-        Layer(name, kind, {tensor: native for tensor, native in tensors.items() if tensor in model.producers})
-        for name, kind, tensors in exported
+        Layer(name, kind, {tensor: native for tensor, native in tensors.items() if tensor in model.producers}, *at)
+        for name, kind, tensors, *at in exported
     ]
     lost = [layer.name for layer in layers if not layer.tensors]
     note = f"{count(len(lost), 'layer')} without a tensor in ONNX count as part of the next: {', '.join(lost[:5])}"

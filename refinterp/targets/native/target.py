@@ -40,7 +40,7 @@ class NativeTarget(WorkerTarget):
     ) -> None:
         """With `in_float64`, a framework that can do so computes parts in float64, and rounds their results once."""
         framework = choice.framework
-        if "onnx" in framework.formats and choice.version is None:
+        if "onnx" in framework.formats and choice.version is None and model.family.recipe:
             # The exporter's environment is there already, and the ONNX importer's may be too old for the file.
             choice = Choice(replace(framework, environments=[model.family.recipe]))
         self.model, self.layers, self._module = model, model.layers, f"{framework.folder}.runner"
