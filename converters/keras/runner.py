@@ -7,6 +7,7 @@ from typing import Any, Callable, Dict, List, Optional
 
 import numpy as np
 
+from .. import float64
 from ..cutting import CannotCut, Part
 from . import calls, layers, parts, stand_ins
 
@@ -61,6 +62,26 @@ def prepare(path: str, part: Optional[Part], optimize: bool, request: Dict[str, 
         if keras.__name__ == "tf_keras" and not is_eager and len({x.shape[:1] for x in used}) > 1:
             raise CannotCut("the part's inputs differ in their first size, and predict_on_batch takes it for the batch")
         results = _run(model, model if is_eager else model.predict_on_batch, used)
+        return [results[position] for position in outputs]
+
+    return float64.as_requested(request, run, functools.partial(_in_float64, keras, model, inputs, outputs))
+
+
+def _in_float64(keras: Any, model: Any, inputs: List[int], outputs: List[int]) -> Callable:
+    """Layers cast to their own types inside, so it is their graph that is widened."""
+    if layers.is_multi_backend_2(keras) or os.environ["KERAS_BACKEND"] != "tensorflow":
+        raise CannotCut("only TensorFlow 2 runs a Keras model in float64")
+    import tensorflow as tf
+
+    from ..tensorflow import widening
+
+    def call(*tensors: Any) -> List[Any]:
+        return layers.flattened(model(layers.arguments(model, list(tensors))))
+
+    wide = widening.of_function(call, [tf.TensorSpec(x.shape, x.dtype) for x in model.inputs])
+
+    def run(arrays: List[np.ndarray]) -> List[np.ndarray]:
+        results = wide([arrays[position] for position in inputs])
         return [results[position] for position in outputs]
 
     return run

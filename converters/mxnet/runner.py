@@ -1,16 +1,20 @@
 """Runs an MXNet or Gluon model, or a part of it, on MXNet."""
 
 import functools
+import json
 import os
 from typing import Any, Callable, Dict, List, Optional
 from unittest import mock
 
 import mxnet as mx
+import numpy as np
 
+from .. import float64
 from ..cutting import Part
 from . import files, parts
 
 _UNOPTIMIZED = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
+_NARROW = ("float16", "float32")
 _load = functools.lru_cache(maxsize=1)(files.load)
 _LOADER = """import os
 
@@ -45,6 +49,32 @@ def prepare(path: str, part: Optional[Part], optimize: bool, request: Dict[str, 
     saved = _load(path)
     symbol, inputs = (saved.symbol, dict(enumerate(request["inputs"]))) if part is None else parts.cut(saved, part)
     weights = _weights_of(symbol, saved)
+    declared = _bound(symbol, weights, inputs, optimize)
+    if part is None:
+        return declared
+    return float64.as_requested(request, declared, functools.partial(_in_float64, symbol, weights, inputs))
+
+
+def _in_float64(symbol: Any, weights: Dict[str, Any], inputs: Dict[int, str]) -> Callable:
+    def widen(x: Any) -> Any:
+        return x.astype("float64") if np.dtype(x.dtype).name in _NARROW else x
+
+    graph = json.loads(symbol.tojson())
+    for attributes in (node.get("attrs", {}) for node in graph["nodes"]):
+        attributes.pop("__dtype__", None)
+        if attributes.get("dtype") in _NARROW:
+            attributes["dtype"] = "float64"
+    wide = _bound(mx.sym.load_json(json.dumps(graph)), {name: widen(x) for name, x in weights.items()}, inputs, False)
+
+    def run(arrays: List[Any]) -> List[Any]:
+        _, types, _ = symbol.infer_type(**{name: arrays[position].dtype for position, name in inputs.items()})
+        return [x.astype(dtype) for x, dtype in zip(wide(list(map(widen, arrays))), types)]
+
+    return run
+
+
+def _bound(symbol: Any, weights: Dict[str, Any], inputs: Dict[int, str], optimize: bool) -> Callable:
+    """`inputs` gives, by the position of an array, the variable that it is fed to."""
 
     @functools.lru_cache(maxsize=1)
     def bound(*signature: Any) -> Any:

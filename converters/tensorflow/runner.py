@@ -5,8 +5,9 @@ from typing import Any, Callable, Dict, List, Optional
 
 import tensorflow as tf
 
+from .. import float64
 from ..cutting import Part
-from . import files, parts
+from . import files, parts, widening
 
 _LOADER = """import os
 
@@ -37,7 +38,13 @@ def prepare(path: str, part: Optional[Part], optimize: bool, request: Dict[str, 
         inputs = {position: frozen.inputs[name] for position, name in enumerate(request["inputs"])}
         return _in_session(frozen.graph, inputs, list(frozen.outputs.values()), optimize)
     graph_def, inputs = parts.cut(frozen, part)
-    return _in_session(files.imported(graph_def), inputs, part["outputs"], optimize)
+
+    def prepare_wide() -> Callable:
+        run = widening.of_graph(graph_def, list(inputs.values()), part["outputs"])
+        return lambda arrays: run([arrays[position] for position in inputs])
+
+    declared = _in_session(files.imported(graph_def), inputs, part["outputs"], optimize)
+    return float64.as_requested(request, declared, prepare_wide)
 
 
 def save_part(path: str, part: Part, optimize: bool, folder: str, request: Dict[str, Any]) -> str:
