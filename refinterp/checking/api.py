@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
-from refinterp.checking.layers import with_doubts_about
 from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
+from refinterp.checking.witness import Witness
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.results import Report, Result
@@ -73,15 +74,16 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
         require_runnable(model, choices)
     specs = list(targets) or [model.family.default_target if isinstance(model, NativeModel) else DEFAULT_TARGET]
     subjects, heading = subjects_of(model, stored or inputs, settings), Result(model.name, "")
-    pipeline = Pipeline(model, subjects, settings)
-    results = [pipeline.check(heading, spec) for spec in specs]
+    with Witness(model, settings) if isinstance(model, NativeModel) else nullcontext() as witness:
+        pipeline = Pipeline(model, subjects, settings, witness)
+        results = [pipeline.check(heading, spec) for spec in specs]
     if answered := [path for path in stored if path.is_file() or numbered_files(path, "output")]:
         recording = Recording.read(
             Choice(RECORDED, argument=str(answered[0].parent if answered[1:] else answered[0])).name, answered, model
         )
         own = [subject for subject in subjects if subject.name in recording.iterations]
         results.append(Pipeline(model, own, settings).judge(heading, recording))
-    return with_doubts_about(model, results) if isinstance(model, NativeModel) else results
+    return results
 
 
 def subjects_of(model: Model, inputs: FeedSources, settings: Settings) -> list[Subject]:

@@ -6,9 +6,8 @@ from dataclasses import replace
 from refinterp.diagnosis.problem import Problem
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Model
-from refinterp.results import Caution, Finding, NodeScore, Place, Result, bluntest, severity
+from refinterp.results import Caution, NodeScore, Place, bluntest, severity
 from refinterp.targets.interface import Layer
-from refinterp.targets.native import NativeModel
 
 
 def in_layers(problem: Problem, layers: Sequence[Layer]) -> Problem:
@@ -39,20 +38,3 @@ def cautions_in_layers(model: Model, layers: Sequence[Layer], cautions: Sequence
     shown = {name for layer in layers for name in layer.tensors}
     layer_of = {node.name: layer.name for layer in layers for node in ancestors(model, layer.tensors, shown)}
     return [replace(c, nodes=tuple(dict.fromkeys(layer_of.get(name, name) for name in c.nodes))) for c in cautions]
-
-
-def with_doubts_about(model: NativeModel, results: Sequence[Result]) -> list[Result]:
-    """The oracle runs what the exporter wrote. Only a backend that agrees with it clears the exporter."""
-    native = [result for result in results if result.unit == "layer" and result.judged]
-    symptoms = [{_symptom(finding) for finding in result.findings if finding.kind == "wrong"} for result in native]
-    shared = [nodes[-1] for nodes, *_ in sorted(set.intersection(*symptoms))] if native else []
-    if not shared:
-        return list(results)
-    reason = "no other backend was checked" if len(native) == 1 else f"every backend is wrong alike at {shared[0]}"
-    note = f"{reason}, so the exporter ({model.exporter}) may be at fault"
-    return [replace(result, notes=(*result.notes, note)) if result in native else result for result in results]
-
-
-def _symptom(finding: Finding) -> tuple[tuple[str, ...], str, tuple[int, ...]]:
-    where = finding.mismatch.worst.index if finding.mismatch and not finding.explanation else ()
-    return finding.nodes, finding.explanation, where

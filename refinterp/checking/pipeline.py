@@ -1,13 +1,14 @@
 """The one pipeline: every input set is examined, then comes the second look, and on request a search."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
 from refinterp import progress
 from refinterp.checking.conclusion import Tally, conclude
+from refinterp.checking.conversion import Conversion, conversion_in, unjudged_conversion
 from refinterp.checking.examination import Examination, examine, runner_for
 from refinterp.checking.layers import cautions_in_layers
 from refinterp.checking.looks import second
@@ -16,6 +17,8 @@ from refinterp.checking.recordings import pair
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.checking.summary import summarise
+from refinterp.checking.witness import Witness
+from refinterp.diagnosis.problem import Problem
 from refinterp.model.graph import Model, subgraphs
 from refinterp.model.values import Trace
 from refinterp.results import Finding, Result
@@ -32,27 +35,42 @@ Further: TypeAlias = Callable[[Examination], Iterable[Finding]]
 class Pipeline:
     """For one model with its input sets. What the oracle has worked out serves every target."""
 
-    def __init__(self, model: Model, subjects: Sequence[Subject], settings: Settings) -> None:
-        self._model, self._subjects, self._settings = model, subjects, settings
+    def __init__(
+        self, model: Model, subjects: Sequence[Subject], settings: Settings, witness: Witness | None = None
+    ) -> None:
+        """With the `witness` of a native model, its conversion is judged too."""
+        self._model, self._subjects, self._settings, self._witness = model, subjects, settings, witness
+        self._conversion: Conversion | None = None
 
     def check(self, heading: Result, spec: str, further: Further | None = None) -> Result:
         """Open the target that `spec` names, and fill in `heading` with its result."""
-        settings = self._settings
         try:
-            with open_target(
-                spec,
-                self._model,
-                options=settings.options,
-                python=settings.python,
-                timeout=settings.timeout,
-                allow_code=settings.allow_code,
-            ) as target:
+            with self._open(spec) as target:
                 return self.judge(heading, target, further)
         except TargetUnavailable as error:
             choice = validate_target(spec)
             return replace(heading, target=choice.name, version=choice.version or "", error=str(error))
 
     def judge(self, heading: Result, target: Target, further: Further | None = None) -> Result:
+        tally = self._take_steps(target, further)
+        if self._witness and not target.layers:  # a target can run a wrong export correctly
+            self._judge_conversion(self._witness).add_to(tally)
+        return conclude(heading, tally, target, self._settings)
+
+    def _open(self, spec: str) -> AbstractContextManager[Target]:
+        if self._witness and self._witness.is_named_by(spec):
+            return nullcontext(self._witness.target())
+        settings = self._settings
+        return open_target(
+            spec,
+            self._model,
+            options=settings.options,
+            python=settings.python,
+            timeout=settings.timeout,
+            allow_code=settings.allow_code,
+        )
+
+    def _take_steps(self, target: Target, further: Further | None = None) -> Tally:
         tally = Tally()
         (subject, showing), *others = self._runs(target, tally)
         is_several = bool(others)
@@ -69,11 +87,33 @@ class Pipeline:
         if target.can.runs and self._settings.search:
             searched = search(first, self._settings.search, self._settings.seed, tally.blamed)
             for name, problem in searched.found:
-                tally.add(name, [problem])
+                tally.add(name, self._attributed([problem], target))
             tally.tried.append(searched.text)
             tally.notes += searched.notes
         tally.skipped += self._skipped(target, first)
-        return conclude(heading, tally, target, self._settings)
+        if self._witness and self._witness.is_own(target):
+            self._conversion = conversion_in(tally, target.name)
+        return tally
+
+    def _judge_conversion(self, witness: Witness) -> Conversion:
+        """Check the model on its own framework, unless that has been done."""
+        if self._conversion is None:
+            try:
+                with progress.within("the conversion"):
+                    self._take_steps(witness.target())
+            except TargetUnavailable as error:
+                self._conversion = unjudged_conversion(witness.name, str(error))
+        assert self._conversion is not None
+        return self._conversion
+
+    def _attributed(self, problems: Sequence[Problem], target: Target) -> Sequence[Problem]:
+        """An importer is given the export, so it has to follow that. Any other target may follow the original."""
+        if self._witness is None or target.can.runs_any_graph:
+            return problems
+        found = self._witness.attributed(problems)
+        return (
+            found if target.layers else [p for p in found if not self._judge_conversion(self._witness).accounts_for(p)]
+        )
 
     @cached_property
     def _second_look(self) -> second.Plan:
@@ -111,6 +151,7 @@ class Pipeline:
             runner = runner_for(subject, target)
             then = self._second_look.feeds(repeat) if is_first and target.can.runs else ()
             found = examine(subject, runner, repeat, then)
+            found = replace(found, problems=self._attributed(found.problems, target))
             tally.summaries.append(summarise(found, accumulate=self._settings.accumulate))
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found
@@ -121,7 +162,7 @@ class Pipeline:
         plan = self._second_look
         with progress.within(second.NAME):
             found = second.look_again(plan, first, list(map(fresh.get, plan.given)), tally.blamed)
-        tally.add(second.NAME, found.problems, found.findings)
+        tally.add(second.NAME, self._attributed(found.problems, first.runner.target), found.findings)
         tally.cautions += cautions_in_layers(first.subject.model, first.runner.target.layers, found.cautions)
         tally.notes += found.notes
         tally.tried += [plan.text] if plan.subjects else []

@@ -1,0 +1,189 @@
+"""Tells a fault of the exporter from a fault of the target, for a native model.
+
+The oracle computes what the exporter wrote, but the model means what its own framework computes. So that framework is
+asked about each segment on which a target and the oracle disagree. It is asked in the declared types and in float64,
+and either answer clears the exporter: a float32 kernel can be faulty, and a layer can mean something else in float64.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refinterp import progress
+from refinterp.checking.settings import Settings
+from refinterp.diagnosis.problem import Problem, conversion_of
+from refinterp.errors import BadInput, InvalidNode
+from refinterp.judge.case import cut_out
+from refinterp.judge.compare import compare
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import outcome_of
+from refinterp.judge.verdicts import judge
+from refinterp.model.dtypes import is_float, is_half
+from refinterp.model.extract import ancestors, boundary
+from refinterp.model.values import Data, Trace, Typed, leaves, outline, typed, widen
+from refinterp.oracle.allowances.expected import Expectation
+from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
+from refinterp.oracle.context import Evaluation
+from refinterp.targets import validate_target
+from refinterp.targets.interface import CannotCut, Closable, Target, TargetFailure, TargetUnavailable
+from refinterp.targets.native import NativeModel, NativeTarget
+from refinterp.targets.runner import Runner
+
+_NO_ANSWER = (TargetFailure, TargetUnavailable, BadInput)
+
+
+@dataclass(frozen=True)
+class _Testimony:
+    """What the own framework made of a segment, and how that compares with the oracle."""
+
+    trace: Trace
+    judgement: Judgement
+
+    @property
+    def clears_exporter(self) -> bool:
+        return self.judgement.status != "wrong" and self.judgement.error is None
+
+
+class Witness(Closable):
+    """A native model's own framework, in the exporter's environment. Its workers start when they are first needed."""
+
+    def __init__(self, model: NativeModel, settings: Settings) -> None:
+        self._model, self._settings, self.name = model, settings, model.family.default_target
+        self._python = None if model.family.recipe else settings.python  # as for the exporter
+        self._targets: dict[bool, Target] = {}
+
+    def is_named_by(self, spec: str) -> bool:
+        """Whether the target that `spec` opens would be the witness over again."""
+        return spec == self.name and self._settings.python == self._python and not self._settings.options
+
+    def is_own(self, target: Target) -> bool:
+        return target is self._targets.get(False)
+
+    def target(self, *, in_float64: bool = False) -> Target:
+        """It stays open until the witness is closed. Raises `TargetUnavailable`."""
+        if in_float64 not in self._targets:
+            choice, settings = validate_target(self.name), self._settings
+            self._targets[in_float64] = NativeTarget(
+                self._model,
+                choice,
+                self._python,
+                settings.timeout,
+                settings.allow_code,
+                in_float64=in_float64 and "only",
+            )
+        return self._targets[in_float64]
+
+    def close(self) -> None:
+        while self._targets:
+            self._targets.popitem()[1].close()
+
+    def attributed(self, problems: Iterable[Problem]) -> list[Problem]:
+        """The problems, with each disagreement put down to the target, to the conversion, or to both."""
+        return [each for problem in problems for each in self._attributed(problem)]
+
+    def _attributed(self, problem: Problem) -> Iterator[Problem]:
+        judgement = problem.judgement
+        is_invalid = judgement is not None and isinstance(judgement.error, InvalidNode)
+        if judgement is None or not (problem.kind == "wrong" or is_invalid):
+            yield problem
+            return
+        progress.working(f"asking {self.name} whose fault it is")
+        try:
+            testimony, doubt = self._hear(problem, judgement)
+        except _NO_ANSWER as failure:
+            doubt = (
+                f"the exporter ({self._model.exporter}) may be at fault, since {self.name} can't run this: {failure}"
+            )
+            yield replace(problem, caveat=doubt)
+            return
+        if testimony.clears_exporter:
+            yield problem
+            return
+        found = conversion_of(problem.oracle, testimony.trace, testimony.judgement)
+        yield replace(
+            problem,
+            kind="conversion",
+            trace=found.trace,
+            judgement=found.judgement,
+            message=found.message,
+            runner=Runner(problem.oracle, self.target()),
+            caveat=doubt,
+        )
+        if not (against := _held_against(testimony, problem, judgement)).passed:
+            # A reproducer would expect the oracle's results, which are not the model's.
+            yield replace(problem, kind="wrong", judgement=against, message=against.reason, runner=None)
+
+    def _hear(self, problem: Problem, judgement: Judgement) -> tuple[_Testimony, str]:
+        """The testimony that counts, and what it leaves in doubt."""
+        declared = _testimony(self.target(), problem, judgement)
+        if declared.clears_exporter or not _has_floats(problem):
+            return declared, ""
+        try:
+            return _testimony(self.target(in_float64=True), problem, judgement), ""
+        except _NO_ANSWER:
+            return declared, f"{self.name} can't run this in float64, so a fault in its own kernel would look the same"
+
+
+def _has_floats(problem: Problem) -> bool:
+    """Whether the segment reads or gives a float that is narrower than float64."""
+    names = [*boundary(problem.nodes), *problem.nodes[-1].writes]
+    types = (typed(problem.trace.get(name, problem.oracle.model.weights.get(name))).dtype for name in names)
+    return any(is_float(dtype) and dtype.itemsize < 8 for dtype in types)
+
+
+def _testimony(witness: Target, problem: Problem, judgement: Judgement) -> _Testimony:
+    """Run the problem's segment on the inputs that the target had."""
+    runner, names = Runner(problem.oracle, witness), judgement.tensors
+    if not runner.can_feed(problem.nodes, problem.trace):
+        raise CannotCut("it starts inside a layer")
+    case = cut_out(runner.model, runner.completed(problem.nodes), problem.trace, names)
+    try:
+        trace = {**case.feeds, **witness.run_once(case.model, case.feeds, optimize=False)}
+    except CannotCut:
+        if (trace := _from_the_start(runner, problem, names)) is None:
+            raise
+    [heard] = judge(problem.oracle, trace, names)
+    return _Testimony(trace, heard)
+
+
+def _from_the_start(runner: Runner, problem: Problem, names: list[str]) -> Trace | None:
+    """For a segment that can't run alone, as when Keras passes it a mask. None unless it then gets the same inputs."""
+    if problem.feeds is None:
+        return None
+    inputs = [name for name in boundary(problem.nodes) if name in runner.model.producers]
+    case = cut_out(runner.model, ancestors(runner.model, names, ()), problem.feeds, [*inputs, *names])
+    trace = {**case.feeds, **runner.target.run_once(case.model, case.feeds, optimize=False)}
+    is_same = all(compare(name, problem.trace[name], _around(trace[name])).passed for name in inputs)
+    return trace if is_same else None
+
+
+def _held_against(testimony: _Testimony, problem: Problem, judgement: Judgement) -> Judgement:
+    """The target against the own framework, where the oracle can't say what is right."""
+    if judgement.rule.random:
+        return Judgement(judgement.node, "right")
+    known = outcome_of(problem.oracle, problem.trace, judgement.tensors, Evaluation()).expected
+    comparisons = [
+        compare(name, problem.trace[name], _around(testimony.trace[name], known.get(name)))
+        for name in judgement.tensors
+    ]
+    if all(comparison.passed for comparison in comparisons):
+        return Judgement(judgement.node, "right", tuple(comparisons))
+    reason = next((c.malformed for c in comparisons if c.malformed), "it differs from the model's own framework too")
+    return Judgement(judgement.node, "wrong", tuple(comparisons), reason)
+
+
+def _around(data: Data, exported: Expectation | None = None) -> Expectation:
+    """Allows the error of a result that is still good, or else that of the exported nodes if it is larger.
+
+    The oracle's allowance is for another function, so it can only be a hint at how sensitive this one is.
+    """
+    value = Typed(widen(data), typed(data).dtype)
+    if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):
+        return Expectation(value, [0.0] * len(leaves(data)))
+    sizes = np.nan_to_num(np.abs(value.data), posinf=0)
+    share = STILL_GOOD_IN_HALVES if is_half(value.dtype) else STILL_GOOD
+    limit = share * np.fmax(sizes, sizes.sum() / max(sizes.size, 1))
+    if exported is not None and outline(exported.value.data) == outline(data):
+        limit = np.fmax(limit, np.nan_to_num(exported.limits[0], posinf=0))
+    return Expectation(value, [limit])
