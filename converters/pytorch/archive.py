@@ -12,6 +12,7 @@ from typing import Any, Dict, Iterator, List
 import torch
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from . import safety
@@ -35,7 +36,10 @@ def load(path: str, allow_code: bool) -> ExportedProgram:
         _require_operators(document)
         program = serialize._dict_to_dataclass(schema.ExportedProgram, document)
         weights, constants = map(archive.tensors, _TABLES)
-        return serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+        loaded = serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+        inputs = [spec.arg.name for spec in loaded.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+        loaded.module_call_graph[0].signature.forward_arg_names = inputs  # or tracing it again would rename them
+        return loaded
 
 
 def unlisted(path: str) -> List[str]:

@@ -10,11 +10,11 @@ from refinterp.cli.outputs import require_writable
 from refinterp.errors import BadInput
 from refinterp.text import count, printable
 
-_SOURCES = "A .keras or .h5 file, a SavedModel folder, a frozen .pb, or a -symbol.json beside its .params"
-
 
 def convert(
-    source: Annotated[Path, typer.Argument(metavar="SOURCE", help=f"{_SOURCES}.", show_default=False)],
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A model in its framework's own format.", show_default=False)
+    ],
     output: Annotated[Path, options.option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
     inputs: Annotated[
         Path | None, options.option("--inputs", metavar="FILE", help="Take the shapes that SOURCE lacks from these.")
@@ -23,24 +23,28 @@ def convert(
         list[str] | None,
         options.option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input, if SOURCE lacks it."),
     ] = None,
+    python: options.ExporterPython = None,
     allow_code: options.AllowCode = False,
 ) -> int:
-    """Convert a Keras, TensorFlow or MXNet model to ONNX.
+    """Convert a PyTorch, Keras, TensorFlow or MXNet model to ONNX.
 
     Each layer's output keeps the layer's name. This is the model that `check` gives to the oracle.
     """
     chosen_shapes = options.parse_shapes(shapes)
     from refinterp.model.disk import first_bytes
+    from refinterp.model.foreign import recognise
     from refinterp.model.save import save_model
     from refinterp.sweep.sources import given_files, model_files
+    from refinterp.targets.catalog import families
     from refinterp.targets.native import NativeModel, family_of, open_model
 
     if family_of(source) is None:
-        if not source.is_dir():
-            first_bytes(source)
-        raise BadInput(f"{source} is not a model that can be converted. {_SOURCES} can")
+        kind = recognise(source) if not source.is_dir() and first_bytes(source) else None
+        advice = "give " + ", or ".join(family.description for family in families().values())
+        reason = f"it looks like {kind.what}; {kind.if_model}" if kind else advice
+        raise BadInput(f"{source} is not a model that can be converted: {reason}")
     require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())])
-    model, _ = open_model(source, inputs, chosen_shapes, allow_code=allow_code)
+    model, _ = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=python)
     assert isinstance(model, NativeModel)
     save_model(model, output)
     sizes = f"{count(len(model.layers), 'layer')} as {count(len(model.nodes), 'node')}"

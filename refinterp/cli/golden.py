@@ -30,6 +30,7 @@ def golden(
     npz: Annotated[bool, typer.Option("--npz", help="Also write inputs and outputs as .npz, by name.")] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Also write bare little-endian files, for a test in C.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an older golden folder.")] = False,
+    python: options.ExporterPython = None,
     allow_code: options.AllowCode = False,
     device: options.Device = options.DeviceName.cpu,
 ) -> int:
@@ -44,7 +45,9 @@ def golden(
     from refinterp.targets.native import open_model
 
     with staged(output, [source, *model_files(source), *(inputs or ())], force=force) as folder:
-        model, stored = open_model(source, inputs[0] if inputs else None, chosen_shapes, allow_code=allow_code)
+        model, stored = open_model(
+            source, inputs[0] if inputs else None, chosen_shapes, allow_code=allow_code, python=python
+        )
         given = inputs or ([] if generated or shapes else stored)
         sources = [*given, *[None] * (generated or (0 if given else 1))]
         extras = Extras(intermediates, npz, raw)

@@ -61,6 +61,9 @@ Options = Annotated[
     option("--option", metavar="KEY=VALUE", help="A setting for the framework. TARGET:KEY=VALUE reaches one target."),
 ]
 Python = Annotated[str | None, option("--python", metavar="PATH", help="Run the framework with this interpreter.")]
+ExporterPython = Annotated[
+    str | None, option("--python", metavar="PATH", help="Convert a .pt2 file with this interpreter's torch.")
+]
 Timeout = Annotated[
     float | None,
     option(
@@ -71,7 +74,7 @@ Timeout = Annotated[
     ),
 ]
 AllowCode = Annotated[
-    bool, typer.Option("--allow-code", help="Load native models that run code, such as a Keras Lambda layer.")
+    bool, typer.Option("--allow-code", help="Load native models that run code, such as a Lambda layer or a pickle.")
 ]
 ComputesIn = Annotated[
     str | None,

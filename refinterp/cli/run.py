@@ -28,6 +28,7 @@ def run(
         Precision, typer.Option(help="With `declared`, each node's result is rounded to its declared type.")
     ] = Precision.float64,
     device: options.Device = options.DeviceName.cpu,
+    python: options.ExporterPython = None,
     allow_code: options.AllowCode = False,
 ) -> int:
     """Run a model on the float64 oracle."""
@@ -42,7 +43,7 @@ def run(
         require_writable(
             {"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())]
         )
-    model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code)
+    model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=python)
     stored = data_sets[0] if data_sets and not inputs and not shapes else None
     model, feeds = resolve_feeds(model, inputs or stored, seed=seed, shapes=chosen_shapes)
 

@@ -20,7 +20,8 @@ class Foreign:
 
 
 def _of_pytorch(what: str) -> Foreign:
-    return Foreign(what, "export the model with torch.onnx.export", "save the tensors with numpy.savez or safetensors")
+    if_model = "save the model as a .pt2 file with torch.export.save, or export it with torch.onnx.export"
+    return Foreign(what, if_model, "save the tensors with numpy.savez or safetensors")
 
 
 _PYTORCH = _of_pytorch("a PyTorch file, which holds pickles that could run code")
@@ -45,7 +46,8 @@ _BY_START = {
     rb"\s*<(!|\?xml|html|HTML|head|Error)": _PAGE,
 }
 _BY_MEMBER = {
-    r".*\.pkl|.*/archive_format": _PYTORCH,
+    r".*/archive_format": Foreign("a program from torch.export.save", "give it the ending .pt2"),
+    r".*\.pkl": _PYTORCH,
     r"model\.weights\.h5": Foreign("a Keras model", "give it the ending .keras"),
     r".*\.npy": _TENSORS,
 }

@@ -11,13 +11,15 @@ from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.model.disk import visible_entries
 from refinterp.model.load import ENDINGS
-from refinterp.targets.catalog import validate_target
+from refinterp.targets.catalog import families, validate_target
 from refinterp.tensors.files import locate
 from refinterp.text import count
 
-_ENDINGS = (*ENDINGS, ".keras", ".h5", ".hdf5", "-symbol.json")
+_ENDINGS = (*ENDINGS, *(ending for family in families().values() for ending in family.endings))
+_COMPANIONS = tuple(ending for family in families().values() for ending in family.companions)
+_MARKERS = [family.marker for family in families().values() if family.marker]
 _LIKE_A_MODEL = re.compile(
-    r"(?!(in|out)put_\d).*\.(ort|pt|pth|pt2|ckpt|pb|pbtxt|prototxt|textproto|txtpb|tflite|gguf|mlmodel|zip|tar|tgz|gz)"
+    r"(?!(in|out)put_\d).*\.(ort|pt|pth|ckpt|pb|pbtxt|prototxt|textproto|txtpb|tflite|gguf|mlmodel|zip|tar|tgz|gz)"
 )
 _LOCATION = re.compile(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 """How protobuf writes the key of an external tensor's file, and the length of the name that follows."""
@@ -65,7 +67,7 @@ def _search(folder: Path, skip: Path | None, others: list[Path]) -> Iterator[Pat
 
 
 def _has_ending(file: Path) -> bool:
-    return file.name.lower().endswith(_ENDINGS) and not file.name.lower().endswith(".weights.h5")
+    return file.name.lower().endswith(_ENDINGS) and not file.name.lower().endswith(_COMPANIONS)
 
 
 def _leads_back(folder: Path) -> bool:
@@ -73,7 +75,7 @@ def _leads_back(folder: Path) -> bool:
 
 
 def _is_model(folder: Path) -> bool:
-    if (folder / "saved_model.pb").exists():
+    if any((folder / marker).exists() for marker in _MARKERS):
         return True
     try:
         return bool(locate(folder)[1])

@@ -32,8 +32,7 @@ def open_target(
             raise BadInput(f"this command makes its own models, so it needs a framework to run them, not {spec}")
         return Recording.read(spec, [Path(choice.argument)], model)
     if isinstance(model, NativeModel) and model.format in choice.framework.formats:
-        choice.settings(options or {})  # refuses any option, since these targets take none
-        return NativeTarget(model, choice, python, timeout, allow_code)
+        return NativeTarget(model, choice, python, timeout, allow_code, options=options)
     if "onnx" not in choice.framework.formats:
         raise BadInput(f"{choice.name} does not run ONNX models, only {' and '.join(choice.framework.formats)} files")
     if not choice.framework.rewrites:

@@ -159,8 +159,11 @@ def _names(pin: str, package: str) -> bool:
 
 
 def _installed_version(framework: Framework) -> str | None:
-    """Without the name of the build, such as `+cpu`."""
+    """Without the name of the build, such as `+cpu`. A release that is too old to run does not count."""
+    if not framework.prefer_installed:
+        return None
     try:
-        return importlib.metadata.version(framework.package).partition("+")[0] if framework.prefer_installed else None
+        version = importlib.metadata.version(framework.package).partition("+")[0]
     except importlib.metadata.PackageNotFoundError:
         return None
+    return version if any(release(recipe.since) <= release(version) for recipe in framework.environments) else None

@@ -36,10 +36,11 @@ class NativeTarget(WorkerTarget):
         timeout: float | None,
         allow_code: bool,
         *,
+        options: Mapping[str, str] | None = None,
         in_float64: bool = False,
     ) -> None:
         """With `in_float64`, a framework that can do so computes parts in float64, and rounds their results once."""
-        framework = choice.framework
+        framework, self._options = choice.framework, choice.settings(options or {})
         if "onnx" in framework.formats and choice.version is None and model.family.recipe:
             # The exporter's environment is there already, and the ONNX importer's may be too old for the file.
             choice = Choice(replace(framework, environments=[model.family.recipe]))
@@ -48,6 +49,7 @@ class NativeTarget(WorkerTarget):
             "format": model.format,
             "inputs": list(model.inputs),
             "allow_code": allow_code,
+            "options": self._options,
             "float64": in_float64,
         }
         self._native_names = {name: native for layer in model.layers for name, native in layer.tensors.items()}
@@ -56,7 +58,7 @@ class NativeTarget(WorkerTarget):
 
     @property
     def settings(self) -> Mapping[str, str]:  # type: ignore[override]
-        return dict(self.description().get("settings", {}))
+        return self._options | self.description().get("settings", {})
 
     def can_expose(self, name: str) -> bool:
         return name in self._native_names
