@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from refinterp import progress
 from refinterp.checking.conclusion import Tally, conclude
-from refinterp.checking.conversion import Conversion, conversion_in, unjudged_conversion
+from refinterp.checking.conversion import Conversion
 from refinterp.checking.examination import Examination, examine, runner_for
 from refinterp.checking.layers import cautions_in_layers
 from refinterp.checking.looks import second
@@ -16,7 +16,7 @@ from refinterp.checking.looks.search import search
 from refinterp.checking.recordings import pair
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
-from refinterp.checking.summary import summarise
+from refinterp.checking.summary import summarise, unexamined
 from refinterp.checking.witness import Witness
 from refinterp.diagnosis.problem import Problem
 from refinterp.model.graph import Model, subgraphs
@@ -40,7 +40,6 @@ class Pipeline:
     ) -> None:
         """With the `witness` of a native model, its conversion is judged too."""
         self._model, self._subjects, self._settings, self._witness = model, subjects, settings, witness
-        self._conversion: Conversion | None = None
 
     def check(self, heading: Result, spec: str, further: Further | None = None) -> Result:
         """Open the target that `spec` names, and fill in `heading` with its result."""
@@ -52,9 +51,16 @@ class Pipeline:
             return replace(heading, target=choice.name, version=choice.version or "", error=str(error))
 
     def judge(self, heading: Result, target: Target, further: Further | None = None) -> Result:
-        tally = self._take_steps(target, further)
-        if self._witness and not target.layers:  # a target can run a wrong export correctly
-            self._judge_conversion(self._witness).add_to(tally)
+        witness = self._witness
+        if witness and witness.is_own(target) and further is None:
+            tally = self._on_own_framework
+        elif witness and not target.layers:  # a target can run a wrong export correctly
+            tally = self._without_a_valid_export(target) or self._take_steps(target, further)
+            self._conversion.add_to(tally)
+        else:
+            tally = self._take_steps(target, further)
+        if witness and any(kind == "conversion" for kind, _ in tally.problems):
+            tally.notes.append(f"the conversion is that of {witness.exporter}, and was held against {witness.name}")
         return conclude(heading, tally, target, self._settings)
 
     def _open(self, spec: str) -> AbstractContextManager[Target]:
@@ -91,29 +97,39 @@ class Pipeline:
             tally.tried.append(searched.text)
             tally.notes += searched.notes
         tally.skipped += self._skipped(target, first)
-        if self._witness and self._witness.is_own(target):
-            self._conversion = conversion_in(tally, target.name)
         return tally
 
-    def _judge_conversion(self, witness: Witness) -> Conversion:
-        """Check the model on its own framework, unless that has been done."""
-        if self._conversion is None:
-            try:
-                with progress.within("the conversion"):
-                    self._take_steps(witness.target())
-            except TargetUnavailable as error:
-                self._conversion = unjudged_conversion(witness.name, str(error))
-        assert self._conversion is not None
-        return self._conversion
+    @cached_property
+    def _on_own_framework(self) -> Tally:
+        """It serves that target, and the conversion for all others. Raises `TargetUnavailable`."""
+        assert self._witness is not None
+        return self._take_steps(self._witness.target())
+
+    @cached_property
+    def _conversion(self) -> Conversion:
+        assert self._witness is not None
+        try:
+            with progress.within("the conversion"):
+                return Conversion(self._witness, self._on_own_framework)
+        except TargetUnavailable as error:
+            return Conversion(self._witness, Tally(), str(error))
+
+    def _without_a_valid_export(self, target: Target) -> Tally | None:
+        """Where the exporter has made an input set invalid, that is no bad input. But no importer can be judged."""
+        invalid = {subject.survey.invalid_node for subject in self._subjects if subject.survey.invalid}
+        if not invalid or not target.can.runs_any_graph:
+            return None
+        if not invalid <= {node for fault in self._conversion.faults for node in fault.nodes}:
+            return None
+        skipped = f"running {target.name}, since the export is invalid on these inputs"
+        return Tally(list(map(unexamined, self._subjects)), skipped=[skipped])
 
     def _attributed(self, problems: Sequence[Problem], target: Target) -> Sequence[Problem]:
         """An importer is given the export, so it has to follow that. Any other target may follow the original."""
         if self._witness is None or target.can.runs_any_graph:
             return problems
         found = self._witness.attributed(problems)
-        return (
-            found if target.layers else [p for p in found if not self._judge_conversion(self._witness).accounts_for(p)]
-        )
+        return found if target.layers else [problem for problem in found if not self._conversion.accounts_for(problem)]
 
     @cached_property
     def _second_look(self) -> second.Plan:
@@ -125,15 +141,7 @@ class Pipeline:
             return [(subject, target) for subject in self._subjects]
         pairing = pair(target, self._model, self._subjects, self._settings)
         tally.notes += pairing.notes
-        if absent := ", ".join(pairing.unrecorded):
-            message = f"nothing was recorded for {absent}; give a folder with a recording named after each"
-            tally.add("", findings=[Finding("unchecked", (), message)])
-        if unfed := pairing.unfed:
-            message = (
-                f"only {len(pairing.pairs)} of {len(target.iterations)} iterations could be judged: the inputs of "
-                f"{unfed[0]}{f' and {len(unfed) - 1} more' * bool(unfed[1:])} are not known; pass an input set for each"
-            )
-            tally.add("", findings=[Finding("unchecked", (), message)])
+        tally.add("", findings=pairing.gaps)
         return pairing.pairs
 
     def _examine(

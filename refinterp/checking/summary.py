@@ -6,6 +6,7 @@ from typing import Literal
 
 from refinterp.checking.examination import Examination
 from refinterp.checking.layers import cautions_in_layers, scores_of_layers
+from refinterp.checking.subject import Subject
 from refinterp.diagnosis import cautions
 from refinterp.diagnosis.survey import accumulated_errors, flops_by_node
 from refinterp.model.graph import Node
@@ -46,6 +47,12 @@ def summarise(found: Examination, *, accumulate: bool) -> Summary:
         [*found.notes, *_judgement_notes(found)],
         feeds.notes,
     )
+
+
+def unexamined(subject: Subject) -> Summary:
+    """For an input set that the target was not run on."""
+    scores = [NodeScore(node.name, node.op_type, "unchecked") for node in subject.model.nodes if node.writes]
+    return Summary(scores, 0, None, None, (), frozenset(), (), subject.feeds.notes)
 
 
 def _cautions(found: Examination) -> Iterator[Caution]:

@@ -1,11 +1,13 @@
 """Tells a fault of the exporter from a fault of the target, for a native model.
 
 The oracle computes what the exporter wrote, but the model means what its own framework computes. So that framework is
-asked about each segment on which a target and the oracle disagree. It is asked in the declared types and in float64,
-and either answer clears the exporter: a float32 kernel can be faulty, and a layer can mean something else in float64.
+asked about each segment on which a target and the oracle disagree: in the declared types, in float64, and on its other
+backends. Any answer that agrees with the oracle clears the exporter, since a kernel can be faulty in one type or on one
+backend, and a layer can mean something else in float64.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +28,7 @@ from refinterp.oracle.allowances.expected import Expectation
 from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
 from refinterp.oracle.context import Evaluation
 from refinterp.targets import validate_target
+from refinterp.targets.catalog import frameworks
 from refinterp.targets.interface import CannotCut, Closable, Target, TargetFailure, TargetUnavailable
 from refinterp.targets.native import NativeModel, NativeTarget
 from refinterp.targets.runner import Runner
@@ -37,6 +40,7 @@ _NO_ANSWER = (TargetFailure, TargetUnavailable, BadInput)
 class _Testimony:
     """What the own framework made of a segment, and how that compares with the oracle."""
 
+    witness: str
     trace: Trace
     judgement: Judgement
 
@@ -49,30 +53,33 @@ class Witness(Closable):
     """A native model's own framework, in the exporter's environment. Its workers start when they are first needed."""
 
     def __init__(self, model: NativeModel, settings: Settings) -> None:
-        self._model, self._settings, self.name = model, settings, model.family.default_target
+        self._model, self._settings = model, settings
+        self.name, self.exporter = model.family.default_target, model.exporter
         self._python = None if model.family.recipe else settings.python  # as for the exporter
-        self._targets: dict[bool, Target] = {}
+        self._targets: dict[tuple[str, bool], Target] = {}
+        self.undecided: set[Problem] = set()
+        """The problems that it gave back without having been able to answer."""
 
     def is_named_by(self, spec: str) -> bool:
         """Whether the target that `spec` opens would be the witness over again."""
         return spec == self.name and self._settings.python == self._python and not self._settings.options
 
     def is_own(self, target: Target) -> bool:
-        return target is self._targets.get(False)
+        return target is self._targets.get((self.name, False))
 
-    def target(self, *, in_float64: bool = False) -> Target:
+    def target(self, backend: str = "", *, in_float64: bool = False) -> Target:
         """It stays open until the witness is closed. Raises `TargetUnavailable`."""
-        if in_float64 not in self._targets:
-            choice, settings = validate_target(self.name), self._settings
-            self._targets[in_float64] = NativeTarget(
+        key, settings = (backend or self.name, in_float64), self._settings
+        if key not in self._targets:
+            self._targets[key] = NativeTarget(
                 self._model,
-                choice,
+                validate_target(key[0]),
                 self._python,
                 settings.timeout,
                 settings.allow_code,
-                in_float64=in_float64 and "only",
+                in_float64="only" if in_float64 else False,
             )
-        return self._targets[in_float64]
+        return self._targets[key]
 
     def close(self) -> None:
         while self._targets:
@@ -84,20 +91,15 @@ class Witness(Closable):
 
     def _attributed(self, problem: Problem) -> Iterator[Problem]:
         judgement = problem.judgement
-        is_invalid = judgement is not None and isinstance(judgement.error, InvalidNode)
-        if judgement is None or not (problem.kind == "wrong" or is_invalid):
+        if judgement is None or not (problem.kind == "wrong" or isinstance(judgement.error, InvalidNode)):
             yield problem
             return
         progress.working(f"asking {self.name} whose fault it is")
-        try:
-            testimony, doubt = self._hear(problem, judgement)
-        except _NO_ANSWER as failure:
-            doubt = (
-                f"the exporter ({self._model.exporter}) may be at fault, since {self.name} can't run this: {failure}"
-            )
-            yield replace(problem, caveat=doubt)
-            return
-        if testimony.clears_exporter:
+        testimony, caveat = self._hear(problem, judgement)
+        problem = replace(problem, caveat=caveat)
+        if testimony is None:
+            self.undecided.add(problem)
+        if testimony is None or testimony.clears_exporter:
             yield problem
             return
         found = conversion_of(problem.oracle, testimony.trace, testimony.judgement)
@@ -108,21 +110,38 @@ class Witness(Closable):
             judgement=found.judgement,
             message=found.message,
             runner=Runner(problem.oracle, self.target()),
-            caveat=doubt,
         )
         if not (against := _held_against(testimony, problem, judgement)).passed:
-            # A reproducer would expect the oracle's results, which are not the model's.
-            yield replace(problem, kind="wrong", judgement=against, message=against.reason, runner=None)
+            caveat = f"the conversion is wrong here too, so the expected values are those of {testimony.witness}"
+            # It gets no reproducer, which would expect the oracle's results.
+            yield replace(problem, kind="wrong", judgement=against, message=against.reason, runner=None, caveat=caveat)
 
-    def _hear(self, problem: Problem, judgement: Judgement) -> tuple[_Testimony, str]:
-        """The testimony that counts, and what it leaves in doubt."""
-        declared = _testimony(self.target(), problem, judgement)
-        if declared.clears_exporter or not _has_floats(problem):
-            return declared, ""
+    def _hear(self, problem: Problem, judgement: Judgement) -> tuple[_Testimony | None, str]:
+        """The testimony that counts, if there is any, and what it leaves in doubt."""
         try:
-            return _testimony(self.target(in_float64=True), problem, judgement), ""
-        except _NO_ANSWER:
-            return declared, f"{self.name} can't run this in float64, so a fault in its own kernel would look the same"
+            testimony, caveat = _testimony(self.target(), self.name, problem, judgement), ""
+        except _NO_ANSWER as failure:
+            doubt = f"the exporter ({self.exporter}) may be at fault instead"
+            return None, f"there is no witness, so {doubt}. {self.name} can't run this: {failure}"
+        if not testimony.clears_exporter and _has_floats(problem):
+            try:
+                testimony = _testimony(self.target(in_float64=True), f"{self.name} in float64", problem, judgement)
+            except _NO_ANSWER:
+                caveat = f"{self.name} can't run this in float64, so a fault in its own kernel would look the same"
+        for backend in () if testimony.clears_exporter else self._other_backends():
+            with suppress(*_NO_ANSWER):
+                if (other := _testimony(self.target(backend), backend, problem, judgement)).clears_exporter:
+                    return other, f"the framework's backends disagree here, and {backend} agrees with the export"
+        return testimony, caveat
+
+    def _other_backends(self) -> list[str]:
+        """Those that came with the exporter's environment, and so are of the same release of the framework."""
+        model = self._model
+        return [
+            name
+            for name, framework in frameworks().items()
+            if name != self.name and model.format in framework.formats and model.family.recipe in framework.environments
+        ]
 
 
 def _has_floats(problem: Problem) -> bool:
@@ -132,19 +151,20 @@ def _has_floats(problem: Problem) -> bool:
     return any(is_float(dtype) and dtype.itemsize < 8 for dtype in types)
 
 
-def _testimony(witness: Target, problem: Problem, judgement: Judgement) -> _Testimony:
+def _testimony(witness: Target, label: str, problem: Problem, judgement: Judgement) -> _Testimony:
     """Run the problem's segment on the inputs that the target had."""
     runner, names = Runner(problem.oracle, witness), judgement.tensors
     if not runner.can_feed(problem.nodes, problem.trace):
         raise CannotCut("it starts inside a layer")
     case = cut_out(runner.model, runner.completed(problem.nodes), problem.trace, names)
+    trace: Trace | None
     try:
         trace = {**case.feeds, **witness.run_once(case.model, case.feeds, optimize=False)}
     except CannotCut:
         if (trace := _from_the_start(runner, problem, names)) is None:
             raise
     [heard] = judge(problem.oracle, trace, names)
-    return _Testimony(trace, heard)
+    return _Testimony(label, trace, heard)
 
 
 def _from_the_start(runner: Runner, problem: Problem, names: list[str]) -> Trace | None:
@@ -169,14 +189,17 @@ def _held_against(testimony: _Testimony, problem: Problem, judgement: Judgement)
     ]
     if all(comparison.passed for comparison in comparisons):
         return Judgement(judgement.node, "right", tuple(comparisons))
-    reason = next((c.malformed for c in comparisons if c.malformed), "it differs from the model's own framework too")
+    reason = next((c.malformed for c in comparisons if c.malformed), f"it differs from {testimony.witness} too")
     return Judgement(judgement.node, "wrong", tuple(comparisons), reason)
 
 
 def _around(data: Data, exported: Expectation | None = None) -> Expectation:
     """Allows the error of a result that is still good, or else that of the exported nodes if it is larger.
 
-    The oracle's allowance is for another function, so it can only be a hint at how sensitive this one is.
+    The oracle's allowance is for another function, so it can only be a hint at how sensitive this one is. What is left
+    is the error up to which the judge takes an unknown honest algorithm for imprecise, here of an element or of the
+    tensor's mean size, since a sum that cancels errs by the size of its terms. A smaller fault of the target is missed
+    only in a segment that fails already, and shows once its conversion is mended.
     """
     value = Typed(widen(data), typed(data).dtype)
     if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT32
@@ -37,9 +37,12 @@ class NativeTarget(WorkerTarget):
         allow_code: bool,
         *,
         options: Mapping[str, str] | None = None,
-        in_float64: bool = False,
+        in_float64: bool | Literal["only"] = False,
     ) -> None:
-        """With `in_float64`, a framework that can do so computes parts in float64, and rounds their results once."""
+        """With `in_float64`, a framework that can do so computes parts in float64, and rounds their results once.
+
+        With "only", it refuses the parts that it would have to compute in the declared types.
+        """
         framework, self._options = choice.framework, choice.settings(options or {})
         if "onnx" in framework.formats and choice.version is None and model.family.recipe:
             # The exporter's environment is there already, and the ONNX importer's may be too old for the file.

@@ -19,6 +19,26 @@ keras.Sequential(
     [keras.Input((3,), name="x"), layers.Dense(4, name="first"), inner, layers.Dense(2, name="last")]
 ).save("planted.keras")
 
+
+def planted_layer(name, shape=(16,), **factors):
+    return layers.Lambda(
+        lambda x, **factors: __import__("planted").double_unless(x, **factors), shape, arguments=factors, name=name
+    )
+
+
+x, tokens = keras.Input((16,), name="x"), keras.Input((5,), dtype="int32", name="tokens")
+ends = [
+    planted_layer("exporter", exporter=2.002)(layers.Dense(16, name="before")(x)),
+    planted_layer("jax", jax=2.002)(x),
+    planted_layer("tensorflow", tensorflow=2.002)(x),
+    planted_layer("float32", tensorflow="lossy", jax="lossy")(x),
+    planted_layer("exporter_and_jax", exporter=3.0, jax=2.002)(x),
+    planted_layer("exporter_and_float32", exporter=3.0, tensorflow="lossy", jax="lossy")(x),
+]
+embedded = layers.Embedding(3, 4, mask_zero=True, name="embedding")(tokens)
+masked = planted_layer("masked", (5, 4), exporter=2.002)(embedded)
+keras.Model([x, tokens], [layers.Add(name="after")(ends), masked]).save("blame.keras")
+
 words, image = keras.Input((6,), dtype="int32", name="words"), keras.Input((6, 6, 4), name="image")
 text = layers.GRU(3, name="masked")(layers.Embedding(3, 4, mask_zero=True, name="embedding")(words))
 head = keras.Sequential([layers.Dense(2, activation="gelu", name="twin")], name="head")
