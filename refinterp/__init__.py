@@ -13,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if TYPE_CHECKING:
     from refinterp import backend, testing
     from refinterp.checking.api import check
+    from refinterp.comparison.api import compare
     from refinterp.errors import BadInput, RefinterpError, UnsupportedOperator
     from refinterp.oracle.custom import register_operator
     from refinterp.oracle.interpreter import Interpreter
@@ -29,12 +30,14 @@ __all__ = [
     "UnsupportedOperator",
     "backend",
     "check",
+    "compare",
     "register_operator",
     "testing",
 ]
 
 _HOMES = {
     "checking.api": ("check",),
+    "comparison.api": ("compare",),
     "results": ("Finding", "Report", "Result"),
     "errors": ("BadInput", "RefinterpError", "UnsupportedOperator"),
     "oracle.custom": ("register_operator",),

@@ -13,6 +13,8 @@ Scalar: TypeAlias = float | int | bool | str
 FAULTS: tuple[Kind, ...] = ("wrong", "conversion", "optimizer", "nondeterministic", "crashed")
 RECORDING = "recorded"
 """In the name of a target that is a recording, what stands before the colon."""
+ORIGINAL = "original"
+"""The same in the result of a comparison, whose target is the original model."""
 
 
 @dataclass(frozen=True)

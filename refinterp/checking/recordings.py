@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from refinterp.errors import BadInput
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Trace, identical, relative_error, widen
+from refinterp.results import Finding
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.feeds import digest_of, naming, resolve_feeds
 from refinterp.tensors.files import read_tensors
@@ -28,10 +29,8 @@ _ROUNDED = 2.0**-7
 @dataclass(frozen=True)
 class Pairing:
     pairs: Sequence[tuple[Subject, Recording]]
-    unrecorded: Sequence[str]
-    """The input sets for which nothing was recorded."""
-    unfed: Sequence[str]
-    """The iterations whose inputs are not known."""
+    gaps: Sequence[Finding]
+    """For the input sets of which nothing was recorded, and the iterations whose inputs are not known."""
     notes: Sequence[str]
 
 
@@ -60,7 +59,20 @@ def pair(recording: Recording, model: Model, subjects: Sequence[Subject], settin
         missing = next(name for name in model.inputs if name not in iterations[unfed[0]].tensors)
         advice = "pass one input set for each iteration" if unfed[1:] else "pass the inputs that it was recorded with"
         raise BadInput(f"{unfed[0]} does not hold the input {missing!r}; {advice}")
-    return Pairing(pairs, [s.name for s in given if all(s is not paired for paired, _ in pairs)], unfed, notes)
+    unrecorded = [subject.name for subject in given if all(subject is not paired for paired, _ in pairs)]
+    return Pairing(pairs, list(_gaps(unrecorded, unfed, len(iterations))), notes)
+
+
+def _gaps(unrecorded: Sequence[str], unfed: Sequence[str], iterations: int) -> Iterator[Finding]:
+    if absent := ", ".join(unrecorded):
+        message = f"nothing was recorded for {absent}; give a folder with a recording named after each"
+        yield Finding("unchecked", (), message)
+    if unfed:
+        message = (
+            f"only {iterations - len(unfed)} of {iterations} iterations could be judged: the inputs of "
+            f"{unfed[0]}{f' and {len(unfed) - 1} more' * bool(unfed[1:])} are not known; pass an input set for each"
+        )
+        yield Finding("unchecked", (), message)
 
 
 def has_inputs_of(subject: Subject, recorded: Trace) -> bool:

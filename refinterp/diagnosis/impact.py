@@ -66,7 +66,7 @@ class Impacts:
         return {name: (problem.trace[name], right.get(name)) for name in names}
 
     def _run(self, errors: dict[str, tuple[Data, Data]]) -> dict[str, Data]:
-        known, wanted, found = dict(self._fixed), {*self._outputs, *errors}, {}
+        known, wanted, found = dict(self._fixed), {*self._outputs, *errors}, dict[str, Data]()
         nodes = ancestors(self._oracle.model, self._outputs, known)
         for outcome in self._oracle.expect(nodes, known, wanted, allowances=False):
             found |= {name: narrow(expected.value) for name, expected in outcome.expected.items()}

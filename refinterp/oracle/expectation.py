@@ -97,8 +97,8 @@ class Oracle:
     ) -> Iterator[Outcome]:
         """An outcome for each node that writes a wanted tensor, in order.
 
-        Nodes read a `known` tensor in preference to a computed one, so errors stop there. A node that can't be
-        evaluated gives its error, and so do those that depend on it.
+        Nodes read a `known` tensor in preference to a computed one, so errors stop there. It may be `Typed`, to keep
+        more digits than its type has. A node that can't be evaluated gives its error, as do those that depend on it.
         """
         evaluation = evaluation or Evaluation()
         evaluation.lowerings = self.lowerings
@@ -194,6 +194,8 @@ class _Pass:
                 raise value
             return value
         data = self._known[name] if name in self._known else self._model.weights[name]
+        if isinstance(data, Typed):
+            return Sampled(data)
         if isinstance(data, np.ndarray) or name not in self._model.types:
             return Sampled(typed(data))
         return Sampled(typed(data, element_type(self._model.types[name]) or FLOAT64))

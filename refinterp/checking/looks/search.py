@@ -8,7 +8,7 @@ import numpy as np
 
 from refinterp import progress
 from refinterp.checking.examination import Examination, examine
-from refinterp.checking.looks.trials import Look, Trial, Trials, look_at, names_at_fault
+from refinterp.checking.looks.trials import Look, Trial, Trials, look_at, names_at_fault, problems_by
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.caveats import overflows_by_definition
 from refinterp.diagnosis.problem import Problem
@@ -71,7 +71,9 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
     best, highest = tuple[Change, ...](), 0.0
     for number in range(sets if singles else 0):
         progress.working("searching", number, sets)
-        changes = (singles[number],) if number < len(singles) else _with(best, singles[rng.integers(len(singles))])
+        changes = (
+            (singles[number],) if number < len(singles) else with_further(best, singles[rng.integers(len(singles))])
+        )
         trial = trials.make(changes, int(rng.integers(2**31)), f"set {number + 1} of the search")
         if trial.rejection:
             rejected += 1
@@ -80,7 +82,8 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
         with progress.within(f"searching, set {number + 1} of {sets}"):
             look = find(trial)
             faults = [problem for problem in look.problems if problem.kind in FAULTS]
-            found += [(trial.subject.name, problem) for problem in trials.with_triggers(trial, faults, find)]
+            triggered = trials.with_triggers(trial, faults, partial(problems_by, find))
+            found += [(trial.subject.name, problem) for problem in triggered]
         for refusal in (problem for problem in look.problems if problem.kind == "unsupported"):
             refusals.setdefault(refusal.names, replace(refusal, trigger=" and ".join(c.text for c in changes)))
         if look.excess > highest and not look.problems:
@@ -94,7 +97,7 @@ def _look_in_range(first: Examination, blamed: Collection[str], trial: Trial) ->
     return replace(look, problems=[problem for problem in look.problems if not overflows_by_definition(problem)])
 
 
-def _with(changes: Sequence[Change], further: Change) -> tuple[Change, ...]:
+def with_further(changes: Sequence[Change], further: Change) -> tuple[Change, ...]:
     """The latest of the changes that go together with a further one, and that one."""
 
     def clashes(change: Change) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from refinterp import progress
 from refinterp.checking.examination import Examination, examine
 from refinterp.checking.layers import in_layers
-from refinterp.checking.looks.trials import Trial, Trials, look_at, names_at_fault, news_in
+from refinterp.checking.looks.trials import Trial, Trials, look_at, names_at_fault, news_in, problems_by
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_judgements
@@ -116,7 +116,8 @@ def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], bl
     for trial in plan.sets:
         known = {*blamed, *names_at_fault(problems)}
         look = look_at(trial, first, known, each_node=bool(trial.changes))
-        problems += plan.trials.with_triggers(trial, look.problems, partial(look_at, first=first, blamed=known))
+        find = partial(problems_by, partial(look_at, first=first, blamed=known))
+        problems += plan.trials.with_triggers(trial, look.problems, find)
         cautions += _forgiven(look.exposed.judgements.values()) if look.exposed else []
         fresh.append(next(iter(look.shipped.traces), None))
     pairs = zip([*fresh, first.shipped.traces[0]], first.shipped.later, strict=False)

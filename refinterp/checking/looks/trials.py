@@ -83,14 +83,15 @@ class Trials:
                 return Trial(tuple(changes), seed, first, error)
             return Trial(tuple(changes), seed, subject, subject.survey.invalid)
 
-    def with_triggers(self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Look]) -> list[Problem]:
+    def with_triggers(
+        self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Sequence[Problem]]
+    ) -> list[Problem]:
         """Each problem as it shows with the fewest of the trial's changes, which then are its trigger."""
         found = []
 
         @cache
         def shown_with(*changes: Change) -> dict[tuple[str, tuple[str, ...]], Problem]:
-            other = self.make(changes, trial.seed, trial.subject.name)
-            return {} if other.rejection else {(p.kind, p.names): p for p in find(other).problems}
+            return {(p.kind, p.names): p for p in find(self.make(changes, trial.seed, trial.subject.name))}
 
         for problem in problems:
             key = problem.kind, problem.names
@@ -137,6 +138,11 @@ def look_at(trial: Trial, first: Examination, blamed: Collection[str], *, each_n
         return Look(shipped, exposed, [])
     exposed = exposed or judge_nodes(runner, subject, shipped)
     return Look(shipped, exposed, news_in(examine_further(subject, shipped, exposed), blamed))
+
+
+def problems_by(look: Callable[[Trial], Look], trial: Trial) -> Sequence[Problem]:
+    """Inputs that the model rejects show nothing about a target."""
+    return () if trial.rejection else look(trial).problems
 
 
 def news_in(found: Examination, blamed: Collection[str]) -> list[Problem]:

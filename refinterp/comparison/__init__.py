@@ -1,0 +1,1 @@
+"""Judges a converted model against its original. No runtime takes part."""

@@ -1,0 +1,114 @@
+"""One input set: where the converted model computes something else than the original."""
+
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from refinterp.checking.subject import Subject
+from refinterp.checking.summary import Summary
+from refinterp.comparison.evidence import Evidence
+from refinterp.comparison.likeness import in_type, is_close, unit_of
+from refinterp.comparison.originals.interface import Original
+from refinterp.comparison.repair import READS_SIZES, repaired
+from refinterp.comparison.walk import Walk
+from refinterp.diagnosis.cautions import about_judgements
+from refinterp.diagnosis.problem import Problem, conversion_of, problem_of
+from refinterp.errors import InvalidNode
+from refinterp.judge.judgement import Judgement
+from refinterp.model.dtypes import type_name
+from refinterp.model.extract import ancestors
+from refinterp.model.graph import Model, Node, subgraphs
+from refinterp.model.values import Trace, typed
+from refinterp.results import Caution, Finding, Kind, NodeScore, Place
+
+
+@dataclass(frozen=True)
+class Differences:
+    problems: Sequence[Problem]
+    findings: Sequence[Finding]
+    """Those that need no diagnosis."""
+    summary: Summary
+
+
+def differences(subject: Subject, original: Original) -> Differences:
+    """Raises `Rejected`."""
+    feeds = subject.feeds.values
+    walk = repaired(Walk(subject.oracle, feeds, original.run(feeds)))
+    cases = [walk.evidence(name, walk.pairs[name]) for name in walk.assumed]
+    judgements = {evidence.name: evidence.judged() for evidence in cases}
+    failed = [evidence for evidence in cases if not judgements[evidence.name].passed]
+    right = walk.pairs.keys() - {evidence.name for evidence in failed}
+    vouched = {node for name in right for node in _computing(walk.model, name, walk.pairs)}
+    problems = [_problem(walk, evidence, judgements[evidence.name], vouched, feeds) for evidence in failed]
+    findings = list(_about_results(walk))
+    scores = list(_scores(walk, problems))
+    reached = frozenset(f"{owner}/{label}/" for bodies in walk.entered.values() for owner, label in bodies)
+    cautions = [*_about_types(walk), *_about_bodies(walk, reached), *about_judgements(list(judgements.values()))]
+    judged = sum(score.status != "unchecked" for score in scores)
+    return Differences(
+        problems, findings, Summary(scores, judged, None, None, cautions, reached, (), subject.feeds.notes)
+    )
+
+
+def _computing(model: Model, name: str, paired: Container[str]) -> list[Node]:
+    """The tensor's segment, less what lies behind a node that reads only sizes."""
+    found, pending = dict[Node, None](), [model.producers[name]] if name in model.producers else []
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = None
+            reads = () if node.op_type in READS_SIZES else node.reads
+            pending += [model.producers[each] for each in reads if each in model.producers and each not in paired]
+    return sorted(found, key=model.position.__getitem__)
+
+
+def _problem(walk: Walk, evidence: Evidence, judgement: Judgement, vouched: Container[Node], feeds: Trace) -> Problem:
+    """It names the segment without its constants, and without the nodes that also serve a segment which is right."""
+    is_fault = judgement.status == "wrong" or isinstance(judgement.error, InvalidNode)
+    problem = (conversion_of if is_fault else problem_of)(evidence.oracle, evidence.trace, judgement)
+    *earlier, last = _computing(walk.model, evidence.name, walk.pairs)
+    nodes = (*(node for node in earlier if node not in vouched and node.op_type != "Constant"), last)
+    entries = walk.index.before(evidence.match.entry, walk.taken)
+    source = tuple(dict.fromkeys(entry.place for entry in entries if entry.place))
+    return replace(problem, nodes=nodes, source=source, feeds=feeds)
+
+
+def _about_results(walk: Walk) -> Iterator[Finding]:
+    """Those that the original lacks, and those that no node computes."""
+    model = walk.model
+    for name, reason in walk.run.unknown.items():
+        nodes = (model.producers[name].name,) if name in model.producers else ()
+        yield Finding("unchecked", nodes, f"the output {name} could not be compared: {reason}")
+    for name, entry in walk.run.results.items():
+        if name not in model.producers:
+            own = walk.values[name] if name in walk.values else typed(model.weights[name])
+            if not is_close(own, in_type(entry.value, own.dtype), unit_of(own.dtype)):
+                message = "no node computes this output, and it is not what the original gives"
+                yield Finding("conversion", (name,), message, source=(entry.place or Place(name),))
+
+
+def _scores(walk: Walk, problems: Sequence[Problem]) -> Iterator[NodeScore]:
+    model = walk.model
+    unjudged = set(ancestors(model, walk.run.unknown, walk.pairs)) - set(ancestors(model, walk.run.results, ()))
+    kinds = {node: problem.kind for problem in problems for node in problem.nodes}
+    for node in (node for node in model.nodes if node.writes):
+        usual: Kind | Literal["right"] = "unchecked" if node in unjudged else "right"
+        yield NodeScore(node.name, node.op_type, kinds.get(node, usual))
+
+
+def _about_types(walk: Walk) -> Iterator[Caution]:
+    for name, match in walk.pairs.items():
+        own, original = match.value.dtype, match.entry.value.dtype
+        is_narrower = unit_of(own) > unit_of(original) > 0 and (walk.run.is_exact or own.itemsize < 4)
+        if is_narrower and name in walk.model.producers:
+            message = (
+                f"computed in {type_name(own)}, where the original has {type_name(original)}; "
+                "the loss of precision is not judged"
+            )
+            yield Caution("imprecise", (walk.model.producers[name].name,), message)
+
+
+def _about_bodies(walk: Walk, reached: Collection[str]) -> Iterator[Caution]:
+    for node in walk.model.nodes:
+        for path in (f"{node.name}/{label}/" for label, _ in subgraphs(node.proto)):
+            if path not in reached:
+                yield Caution("unreached", (path,), "no input reached this body, so it was not compared")

@@ -1,0 +1,101 @@
+"""Puts a segment of the converted model before the judge, with the original's tensors around it."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+
+from refinterp.comparison.index import Match
+from refinterp.comparison.likeness import has_long_digits, is_rounded, near_limit, unit_of
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import decide, screen
+from refinterp.judge.verdicts import judge
+from refinterp.model.dtypes import is_float, type_name
+from refinterp.model.extract import ancestors, boundary
+from refinterp.model.graph import Node
+from refinterp.model.lowering import Format, Lowering
+from refinterp.model.values import Trace, Typed, narrow, typed
+from refinterp.oracle.context import Evaluation
+from refinterp.oracle.expectation import Oracle
+
+_LOWERINGS = ("float32", "float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    oracle: Oracle
+    name: str
+    """The tensor at which the segment ends."""
+    nodes: list[Node]
+    trace: Trace
+    """What the segment reads, and the original's value for `name`, in the declared types."""
+    read: Mapping[str, Typed]
+    match: Match
+    is_exact: bool
+
+    @classmethod
+    def of(
+        cls,
+        oracle: Oracle,
+        name: str,
+        match: Match,
+        values: Mapping[str, Typed],
+        paired: Container[str],
+        is_exact: bool,
+    ) -> Self:
+        """`values` holds the converted model's tensors, of which those that are `paired` are the original's."""
+        model = oracle.model
+        nodes = ancestors(model, [name], paired)
+        nodes = [
+            node for node in nodes if node.op_type != "Constant" or name in node.writes or node.writes[0] not in values
+        ]
+        read = {each: values[each] if each in values else typed(model.weights[each]) for each in boundary(nodes)}
+        trace = {each: narrow(value) for each, value in read.items() if each in values}
+        own, declared = match.value.dtype, type_name(match.entry.value.dtype)
+        if not is_exact and declared in _LOWERINGS and unit_of(match.entry.value.dtype) > unit_of(own):
+            oracle = oracle.admitting([Lowering(cast(Format, declared), "the original's type")])
+        return cls(oracle, name, nodes, trace | {name: narrow(match.value)}, read, match, is_exact)
+
+    def passes_quickly(self) -> bool:
+        """Within what the last node alone may round."""
+        [screened] = screen(self.oracle, self.trace, [self.name])
+        return (
+            screened.error is None
+            and not screened.rule.random
+            and screened.status != "unchecked"
+            and (screened.status != "wrong" and screened.worst.passed and not screened.worst.vacuous)
+        )
+
+    def decided(self) -> Judgement:
+        """Both tests, against the twin of the whole segment. There is no appeal."""
+        return decide(self.oracle, self.trace, [self.name], Evaluation(blurred=self._blurred()))
+
+    def judged(self) -> Judgement:
+        """With the appeals. An original that ran in float64 used no imprecise technique, so that one is not heard."""
+        decided = self.decided()
+        if decided.status != "wrong":
+            return decided
+        [appealed] = judge(self.oracle, self.trace, [self.name])
+        is_heard = appealed.status == "right" or (appealed.status == "imprecise" and not self.is_exact)
+        return appealed if is_heard else replace(decided, status="wrong")
+
+    def _blurred(self) -> frozenset[str]:
+        """What stands for any value that rounds to it.
+
+        The original's float64 tensors were rounded for the judge. And a constant that a converter folded was rounded
+        once more than the original's. That moves a float a little, so it is no excuse for anything further off.
+        """
+        may_be_folded = is_float(self.match.value.dtype) and self.match.gap <= near_limit(
+            self.match.value.dtype, self.match.entry.value.dtype
+        )
+        model = self.oracle.model
+
+        def is_blurred(name: str, value: Typed) -> bool:
+            if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):
+                return False
+            if name in model.weights or (name in model.producers and model.producers[name].op_type == "Constant"):
+                return may_be_folded and has_long_digits(value.data)
+            return not is_rounded(value)
+
+        return frozenset(name for name, value in self.read.items() if is_blurred(name, value))
