@@ -7,8 +7,8 @@ from typing import Literal
 from refinterp.checking.subject import Subject
 from refinterp.checking.summary import Summary
 from refinterp.comparison.evidence import Evidence
-from refinterp.comparison.likeness import in_type, is_close, unit_of
-from refinterp.comparison.originals.interface import Original
+from refinterp.comparison.likeness import in_type, is_close, is_telling, unit_of
+from refinterp.comparison.originals.interface import Entry, Original
 from refinterp.comparison.repair import READS_SIZES, repaired
 from refinterp.comparison.walk import Walk
 from refinterp.diagnosis.cautions import about_judgements
@@ -65,11 +65,23 @@ def _problem(walk: Walk, evidence: Evidence, judgement: Judgement, vouched: Cont
     """It names the segment without its constants, and without the nodes that also serve a segment which is right."""
     is_fault = judgement.status == "wrong" or isinstance(judgement.error, InvalidNode)
     problem = (conversion_of if is_fault else problem_of)(evidence.oracle, evidence.trace, judgement)
-    *earlier, last = _computing(walk.model, evidence.name, walk.pairs)
+    equal = _equal_on_the_way(walk, evidence)
+    *earlier, last = _computing(walk.model, evidence.name, {*walk.pairs, *equal})
     nodes = (*(node for node in earlier if node not in vouched and node.op_type != "Constant"), last)
-    entries = walk.index.before(evidence.match.entry, walk.taken)
+    entries = walk.index.before(evidence.match.entry, walk.taken.union(equal.values()))
     source = tuple(dict.fromkeys(entry.place for entry in entries if entry.place))
-    return replace(problem, nodes=nodes, source=source, feeds=feeds)
+    caveat = judgement.reason if judgement.worst.mismatch else ""
+    return replace(problem, nodes=nodes, source=source, feeds=feeds, caveat=caveat)
+
+
+def _equal_on_the_way(walk: Walk, evidence: Evidence) -> dict[str, Entry]:
+    """The segment's tensors that the original has in the same place, but that were too plain to pair."""
+    entries = walk.index.before(evidence.match.entry, walk.taken)[:-1]
+    names = (name for node in evidence.nodes[:-1] for name in node.writes if name not in walk.idle)
+    values = {
+        name: walk.values[name] for name in names if name in walk.values and not is_telling(walk.values[name].data)
+    }
+    return {name: entry for name, own in values.items() for entry in entries if is_close(own, entry.value, 0.0)}
 
 
 def _about_results(walk: Walk) -> Iterator[Finding]:

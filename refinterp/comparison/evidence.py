@@ -1,13 +1,14 @@
 """Puts a segment of the converted model before the judge, with the original's tensors around it."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, cast
 
 import numpy as np
 
 from refinterp.comparison.index import Match
-from refinterp.comparison.likeness import has_long_digits, is_rounded, near_limit, unit_of
+from refinterp.comparison.likeness import has_long_digits, is_numeric, is_rounded, near_limit, unit_of
+from refinterp.judge.compare import compare
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import decide, screen
 from refinterp.judge.verdicts import judge
@@ -16,6 +17,7 @@ from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.lowering import Format, Lowering
 from refinterp.model.values import Trace, Typed, narrow, typed
+from refinterp.oracle.allowances.expected import Expectation
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 
@@ -60,25 +62,35 @@ class Evidence:
     def passes_quickly(self) -> bool:
         """Within what the last node alone may round."""
         [screened] = screen(self.oracle, self.trace, [self.name])
-        return (
-            screened.error is None
-            and not screened.rule.random
-            and screened.status != "unchecked"
-            and (screened.status != "wrong" and screened.worst.passed and not screened.worst.vacuous)
-        )
+        is_judged = screened.status in ("right", "undecided") and not screened.open and not screened.worst.vacuous
+        return is_judged and screened.worst.passed
 
     def decided(self) -> Judgement:
         """Both tests, against the twin of the whole segment. There is no appeal."""
-        return decide(self.oracle, self.trace, [self.name], Evaluation(blurred=self._blurred()))
+        return self._closed(decide(self.oracle, self.trace, [self.name], Evaluation(blurred=self._blurred())))
 
     def judged(self) -> Judgement:
         """With the appeals. An original that ran in float64 used no imprecise technique, so that one is not heard."""
         decided = self.decided()
         if decided.status != "wrong":
             return decided
-        [appealed] = judge(self.oracle, self.trace, [self.name])
+        appealed = self._closed(*judge(self.oracle, self.trace, [self.name]))
         is_heard = appealed.status == "right" or (appealed.status == "imprecise" and not self.is_exact)
-        return appealed if is_heard else replace(decided, status="wrong")
+        return appealed if is_heard else decided
+
+    def _closed(self, judgement: Judgement) -> Judgement:
+        """Where the spec leaves elements open, a runtime may give anything. A conversion may not."""
+        if judgement.status == "wrong" or not judgement.open:
+            return judgement
+        [outcome] = self.oracle.expect(self.nodes, self.trace, [self.name])
+        if outcome.error is not None or not is_numeric((expected := outcome.expected[self.name]).value.data):
+            return judgement
+        sizes = np.abs(np.nan_to_num(expected.value.data.astype(np.float64), posinf=0, neginf=0))
+        room = near_limit(expected.value.dtype) * (sizes + sizes.mean()) * is_float(expected.value.dtype)
+        limit = np.where(np.isinf(expected.limits[0]), room, np.inf)
+        comparison = compare(self.name, self.trace[self.name], Expectation(expected.value, [limit]))
+        reason = "the ONNX spec leaves elements of its result open, which the original defines"
+        return judgement if comparison.passed else Judgement(judgement.node, "wrong", (comparison,), reason)
 
     def _blurred(self) -> frozenset[str]:
         """What stands for any value that rounds to it.
