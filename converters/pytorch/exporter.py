@@ -6,7 +6,6 @@ through a *tap*, an alias that becomes an Identity and is known by its stack tra
 
 import collections
 import os
-import re
 from typing import Any, Dict, Iterator, List
 
 import torch
@@ -14,12 +13,11 @@ import torch
 try:
     import onnx_ir as ir
     import onnxscript
-    from onnx_ir.passes import common as passes
 except ModuleNotFoundError as error:
     raise ImportError(f"torch needs onnxscript to convert a model; `pip install onnxscript` there ({error})") from None
 
 from ..naming import tensor_name
-from . import archive, layers
+from . import archive, layers, translation
 from .places import Place
 
 _TAP = "refinterp tap "
@@ -43,7 +41,7 @@ def export(path: str, destination: str, request: Dict[str, Any]) -> Dict[str, An
     inputs, outputs = ([node.name for node in each(program)] for each in (layers.inputs_of, layers.outputs_of))
     notes = list(_limits(program))
     _add_taps(program, [node for node in places if layers.is_real_tensor(node)])
-    model = _exported(program)
+    model, unconverted = translation.translated(program)
     tensors = _remove_taps(model.graph)
     tensors.update(zip(inputs, model.graph.inputs, strict=True))
     tensors.update(zip(outputs, model.graph.outputs, strict=True))
@@ -55,7 +53,7 @@ def export(path: str, destination: str, request: Dict[str, Any]) -> Dict[str, An
     _rename(model.graph, {names.get(native, native): tensor for native, tensor in tensors.items()}, layer_of)
     ir.save(model, destination, external_data=os.path.basename(destination) + ".data")
     found = [[p.name, p.operator, own, p.module, p.line] for p, own in by_place.items()]
-    return {"layers": found, "notes": notes}
+    return {"layers": found, "notes": notes, "unconverted": unconverted}
 
 
 def _limits(program: torch.export.ExportedProgram) -> Iterator[str]:
@@ -74,22 +72,6 @@ def _add_taps(program: torch.export.ExportedProgram, nodes: List[torch.fx.Node])
         tap.meta["stack_trace"] = _TAP + node.name
         node.replace_all_uses_with(tap, lambda user, tap=tap: user is not tap)
     layers.update_signature(program)
-
-
-def _exported(program: torch.export.ExportedProgram) -> ir.Model:
-    try:
-        model = torch.onnx.export(program, dynamo=True, optimize=False, verbose=False).model
-    except torch.onnx.OnnxExporterError as error:  # its own text is a page of advice
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        reason = re.sub(r"<OpOverload\(op='(\S+)', overload='(\S+)'\)>", r"\1.\2", str(cause))
-        raise ValueError(f"torch.onnx.export fails: {reason}") from None
-    passes.InlinePass()(model)
-    passes.RemoveUnusedNodesPass()(model)
-    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    passes.RemoveUnusedOpsetsPass()(model)
-    return model
 
 
 def _remove_taps(graph: ir.Graph) -> Dict[str, ir.Value]:
