@@ -1,6 +1,7 @@
 """The text that a user can paste into the issue tracker of a framework, or for a conversion of its exporter."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -17,18 +18,17 @@ from refinterp.targets.native import NativeModel
 from refinterp.targets.runner import Runner
 from refinterp.text import printable
 
+_SYMPTOMS = {
+    "wrong": "gives a wrong result",
+    "conversion": "is converted to ONNX nodes that compute something else",
+    "optimizer": "gives a wrong result when the graph is optimised",
+    "nondeterministic": "gives different results from run to run",
+    "crashed": "crashes or hangs",
+}
+
 
 def bug_report(runner: Runner, case: Case, problem: Problem, finding: Finding) -> str:
-    """Whatever comes from the model is indented, which in Markdown makes it plain text."""
-    symptoms = {
-        "wrong": "gives a wrong result",
-        "conversion": "is converted to ONNX nodes that compute something else",
-        "optimizer": "gives a wrong result when the graph is optimised",
-        "nondeterministic": "gives different results from run to run",
-        "crashed": "crashes or hangs",
-    }
     target, is_conversion = runner.target, finding.kind == "conversion"
-    operator = re.sub(r"[^\w+.]", "", finding.operator)[:80]
     environment = [f"{target.name} {target.version}", *(f"{k}={v}" for k, v in target.settings.items()), describe_cpu()]
     observed = [*(_observed(runner, case, problem) or [finding.message]), finding.explanation, finding.trigger]
     sections = {
@@ -38,11 +38,37 @@ def bug_report(runner: Runner, case: Case, problem: Problem, finding: Finding) -
         "Environment": environment + target.notes,
         "To reproduce": ["python reproduce.py"],
     }
-    parts = [f"# {operator} {symptoms[finding.kind]}"]
+    closing = _about_a_conversion() if is_conversion else _about_a_runtime(has_layers=bool(target.layers))
+    return _markdown(finding, sections, closing)
+
+
+def comparison_report(case: Case, problem: Problem, finding: Finding) -> str:
+    """For the makers of a converter, where no target ran."""
+    worst = finding.mismatch.worst if finding.mismatch else None
+    element = worst and f"at {list(worst.index)}: the ONNX nodes give {worst.got}, the original {worst.expected}"
+    sections = {
+        "Converter": [_exporter_of(problem.oracle.model)],
+        "Original": [" ".join(filter(None, (p.operator, p.module or p.name, p.line))) for p in finding.source[-20:]],
+        "What happens": [element or finding.message, finding.explanation, finding.trigger, finding.caveat],
+        "Model": _listing(case),
+        "To reproduce": ["python reproduce.py"],
+    }
+    closing = (
+        "This report is for the makers of the converter. No runtime is at fault. `model.onnx` holds the nodes that the "
+        "converter wrote. `test_data_set_0` holds the original's tensors before and after them, as refinterp "
+        f"{refinterp.__version__} recorded them. The script needs only onnxruntime and NumPy. It runs the nodes, and "
+        "exits with status 1 if they don't give what the original does."
+    )
+    return _markdown(finding, sections, closing)
+
+
+def _markdown(finding: Finding, sections: Mapping[str, Sequence[str]], closing: str) -> str:
+    """Whatever comes from the model is indented, which in Markdown makes it plain text."""
+    operator = re.sub(r"[^\w+.]", "", finding.operator)[:80]
+    parts = [f"# {operator} {_SYMPTOMS[finding.kind]}"]
     for title, lines in sections.items():
         parts += [f"## {title}", "\n".join(f"    {printable(line)}" for line in lines if line)]
-    parts.append(_about_a_conversion() if is_conversion else _about_a_runtime(has_layers=bool(target.layers)))
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, closing]) + "\n"
 
 
 def _about_a_runtime(*, has_layers: bool) -> str:
