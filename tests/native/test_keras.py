@@ -85,15 +85,14 @@ def test_a_planted_fault_is_put_down_to_its_layer_and_the_rest_is_judged(planted
     assert findings(result) == [(kind, "double")]
     assert message in result.findings[0].message
     assert statuses(result) == {"first": "right", "double": kind, "last": "right"}
-    assert not any("exporter" in note for note in result.notes)
 
 
 def test_a_wrong_layer_of_a_nested_model_gets_a_reproducer(planted, monkeypatch, tmp_path):
     monkeypatch.setenv("PLANTED_FAULT", "scale")
     [result] = refinterp.check(planted, "keras-jax", allow_code=True, repro=tmp_path).results
     assert findings(result) == [("wrong", "double")]
-    assert any("exporter" in note for note in result.notes)
     [finding] = result.findings
+    assert not finding.caveat
     assert Path(finding.reproducer, "part.keras").exists()
     status, output = reproduce(finding, "keras-jax")
     assert (status, "4 of 4 elements are wrong" in output) == (1, True)

@@ -43,8 +43,13 @@ def lrn(example, tmp_path_factory):
 
 
 def test_the_exporter_writes_the_wrong_default_for_lrn(lrn):
-    assert [(finding.nodes, finding.explanation) for finding in lrn.findings] == [(("lrn",), "behaves as if bias=2")]
-    assert any("the exporter (mxnet.onnx 1.9.1) may be at fault" in note for note in lrn.notes)
+    [finding] = lrn.findings
+    assert (finding.kind, finding.nodes, finding.behaves_as_if) == ("conversion", ("lrn",), "bias=2")
+    assert any("mxnet.onnx 1.9.1" in note for note in lrn.notes)
+
+
+def test_a_layer_that_has_no_kernel_in_float64_leaves_a_doubt(lrn):
+    assert "mxnet can't run this in float64" in lrn.findings[0].caveat
 
 
 def test_the_other_layers_are_searched_alone(lrn):

@@ -22,6 +22,7 @@ def test_mobilenet_on_mxnet_drops_gamma_and_no_relu_is_wrong(example, tmp_path):
     blocks = [f"conv_{kind}_{number}_bn" for number in range(1, 14) for kind in ("dw", "pw")]
     assert [finding["nodes"] for finding in result["findings"]] == [[name] for name in ["conv1_bn", *blocks]]
     assert {finding["explanation"] for finding in result["findings"]} == {"behaves as if scale were 1"}
+    assert {finding["kind"] for finding in result["findings"]} == {"wrong"}
     assert result["judged"] == result["total"]
 
 
@@ -43,7 +44,7 @@ def test_lstm_on_four_backends(lstm):
     assert verdicts == {"tensorflow": "pass", "theano": "pass", "mxnet": "fail", "cntk": "fail"}
     [finding] = lstm["cntk"].findings
     assert (finding.nodes, finding.explanation) == (("lstm",), "behaves as if it gave Y_c in place of Y_h")
-    assert not any("exporter" in note for result in lstm.values() for note in result.notes)
+    assert not any(finding.caveat for result in lstm.values() for finding in result.findings)
 
 
 def test_the_reproducer_fails_on_mxnet_and_passes_on_a_backend_that_is_right(lstm):

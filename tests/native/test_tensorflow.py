@@ -39,7 +39,7 @@ def faulty(awkward, tmp_path_factory):
 
 def test_the_operations_around_a_refused_one_are_judged(faulty):
     right = dict.fromkeys(["whole", "real", "log", "last"], "right")
-    assert statuses(faulty) == right | {"divide": "wrong", "check": "unsupported"}
+    assert statuses(faulty) == right | {"divide": "conversion", "check": "unsupported"}
     assert "Tensor had NaN values" in faulty.findings[1].message
 
 

@@ -61,6 +61,10 @@ module.serve = tf.function(
 )
 tf.saved_model.save(module, "lgamma_and_table", module.serve)
 
+module = tf.Module()
+module.serve = tf.function(lambda x: {"y": x // 3}, input_signature=[tf.TensorSpec((4,), tf.int32, name="x")])
+tf.saved_model.save(module, "floor_division", module.serve)
+
 with tf.Graph().as_default() as graph:
     whole = tf.cast(tf.compat.v1.placeholder(tf.float32, name="x"), tf.int32, name="whole")
     real = tf.cast(tf.raw_ops.FloorDiv(x=whole, y=3, name="divide"), tf.float32, name="real")
