@@ -1,6 +1,6 @@
-"""Export a PyTorch model to one ONNX file. fetch_models.py runs this in an environment that has PyTorch.
+"""Export a PyTorch model to one file. fetch_models.py runs this in an environment that has PyTorch.
 
-python scripts/export_model.py resnet50|distilgpt2|vit|t5-encoder OUT.onnx
+python scripts/export_model.py NAME OUT [onnx|legacy|pt2]
 """
 
 import sys
@@ -53,26 +53,54 @@ class T5Encoder(torch.nn.Module):
         return self.net(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
+class MiniLM(torch.nn.Module):
+    output = "last_hidden_state"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+        self.example = {name: torch.ones(2, 16, dtype=torch.int64) for name in ("input_ids", "attention_mask")}
+        self.example["attention_mask"][0, -3:] = 0  # a trace of a full mask may leave the masking out
+        self.axes = {0: BATCH, 1: torch.export.Dim("sequence", max=512)}
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        return self.net(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+
+class WhisperEncoder(torch.nn.Module):
+    output = "last_hidden_state"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+        self.example = {"input_features": torch.zeros(1, 80, 3000)}
+        self.axes: dict[int, object] = {}
+
+    def forward(self, input_features: torch.Tensor) -> torch.Tensor:
+        return self.net(input_features).last_hidden_state
+
+
 MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "resnet50": partial(ImageClassifier, "microsoft/resnet-50"),
     "vit": partial(ImageClassifier, "google/vit-base-patch16-224"),
     "distilgpt2": DistilGPT2,
     "t5-encoder": T5Encoder,
+    "minilm": MiniLM,
+    "whisper-encoder": WhisperEncoder,
 }
 
 
-def export(name: str, path: str) -> None:
+def export(name: str, path: str, form: str = "onnx") -> None:
     model = MODELS[name]().eval()
-    torch.onnx.export(
-        model,
-        tuple(model.example.values()),
-        path,
-        input_names=list(model.example),
-        output_names=[model.output],
-        dynamic_shapes=dict.fromkeys(model.example, model.axes),
-        external_data=False,
-        verbose=False,
-    )
+    inputs, shapes = tuple(model.example.values()), dict.fromkeys(model.example, model.axes)
+    names = {"input_names": list(model.example), "output_names": [model.output]}
+    if form == "pt2":
+        torch.export.save(torch.export.export(model, inputs, dynamic_shapes=shapes), path)
+    elif form == "legacy":
+        axes = {each: {axis: size.__name__ for axis, size in model.axes.items()} for each in model.example}
+        torch.onnx.export(model, inputs, path, **names, dynamic_axes=axes, dynamo=False)
+    else:
+        torch.onnx.export(model, inputs, path, **names, dynamic_shapes=shapes, external_data=False, verbose=False)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -21,7 +23,7 @@ DOWNLOADS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-TORCH_PACKAGES = ("torch==2.13.0", "transformers==5.27.1", "onnx==1.24.0", "onnxscript==0.7.2")
+TORCH_PACKAGES = ("torch==2.13.0", "transformers==5.27.1", "onnx==1.24.0", "onnxslim==0.1.99", "onnxscript==0.7.2")
 
 
 def cache_folder() -> Path:
@@ -31,13 +33,24 @@ def cache_folder() -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The model's file. It appears whole or not at all, however many processes ask for it."""
-    path = cache_folder() / f"{name}.onnx"
+    return _cached(f"{name}.onnx", partial(MAKERS[name], name))
+
+
+def export(name: str, form: str) -> Path:
+    """A model of export_model.py as a "pt2" file, or as the "onnx" or the "legacy" exporter writes it."""
+    if form == "onnx" and MAKERS.get(name) is _export:
+        return fetch(name)
+    return _cached(f"{name}.pt2" if form == "pt2" else f"{name}-by-{form}.onnx", partial(_export, name, form=form))
+
+
+def _cached(file: str, make: Callable[[Path], Path]) -> Path:
+    """The file appears whole or not at all, however many processes ask for it."""
+    path = cache_folder() / file
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            print(f"Preparing {name}, with weights from huggingface.co", file=sys.stderr)
+            print(f"Preparing {file}, with weights from huggingface.co", file=sys.stderr)
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                MAKERS[name](name, Path(scratch)).replace(path)
+                make(Path(scratch)).replace(path)
     return path
 
 
@@ -61,9 +74,9 @@ def _download(name: str, scratch: Path) -> Path:
     return Path(hf_hub_download(*DOWNLOADS[name], local_dir=scratch))
 
 
-def _export(name: str, scratch: Path) -> Path:
-    path = scratch / "model.onnx"
-    subprocess.run([torch_python(), Path(__file__).with_name("export_model.py"), name, path], check=True)
+def _export(name: str, scratch: Path, form: str = "onnx") -> Path:
+    path = scratch / ("model.pt2" if form == "pt2" else "model.onnx")
+    subprocess.run([torch_python(), Path(__file__).with_name("export_model.py"), name, path, form], check=True)
     return path
 
 
@@ -78,7 +91,7 @@ def _halve(name: str, scratch: Path) -> Path:
     return path
 
 
-MAKERS = {
+MAKERS: dict[str, Callable[[str, Path], Path]] = {
     **dict.fromkeys(("resnet50", "distilgpt2", "vit", "t5-encoder"), _export),
     **dict.fromkeys(DOWNLOADS, _download),
     **dict.fromkeys(("minilm-fp16", "t5-encoder-fp16"), _halve),
