@@ -1,4 +1,4 @@
-"""An assertion for test suites."""
+"""Assertions for test suites."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ import onnx
 from refinterp.checking.api import check, subjects_of
 from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.settings import Settings
+from refinterp.comparison.api import compare
 from refinterp.errors import BadInput
 from refinterp.golden.verify import verify_folder
 from refinterp.model.graph import Model
@@ -23,7 +24,7 @@ from refinterp.targets.recorded import Recording
 from refinterp.tensors.convert import structured
 from refinterp.tensors.feeds import FeedSources, Given
 
-__all__ = ["assert_conforms"]
+__all__ = ["assert_conforms", "assert_equivalent"]
 
 
 def assert_conforms(
@@ -52,6 +53,28 @@ def assert_conforms(
         report = verify_folder(folder, [targets] if isinstance(targets, str) else targets, Settings.of(**keywords))
     else:
         report = check(model_or_path, targets, inputs, **keywords)
+    return _required_to_pass(report, allow_incomplete, strict)
+
+
+def assert_equivalent(
+    original: Any,
+    converted: ModelSource,
+    inputs: FeedSources = None,
+    *,
+    allow_incomplete: bool = False,
+    strict: bool = False,
+    **keywords: Any,
+) -> Report:
+    """Raise AssertionError, with the terminal report as its message, unless `converted` computes what `original` does.
+
+    The arguments are those of `refinterp.compare`. `allow_incomplete` and `strict` are as for `assert_conforms`.
+    """
+    __tracebackhide__ = True
+    return _required_to_pass(compare(original, converted, inputs, **keywords), allow_incomplete, strict)
+
+
+def _required_to_pass(report: Report, allow_incomplete: bool, strict: bool) -> Report:
+    __tracebackhide__ = True
     tolerated = allow_incomplete and report.verdict == "incomplete" and not any(r.error for r in report.results)
     report = replace(report, strict=strict)
     if report.fails_on_cautions or (report.verdict != "pass" and not tolerated):

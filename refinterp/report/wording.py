@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from refinterp.results import RECORDING, Caution, Finding, Kind, Mismatch, Place, Report, Result, Worst
+from refinterp.results import ORIGINAL, RECORDING, Caution, Finding, Kind, Mismatch, Place, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import NAME_LIMIT, count, percent, printable
 
@@ -138,6 +138,9 @@ def _scalar(value: object, digits: int) -> str:
 
 
 def target_label(result: Result) -> str:
+    kind, _, name = result.target.partition(":")
+    if kind == ORIGINAL:
+        return f"{result.model} against {name or 'its original'}" + f" ({result.version})" * bool(result.version)
     return f"{result.target} {result.version}".strip()
 
 
