@@ -92,6 +92,43 @@ class Bessel(nn.Module):
         return torch.special.bessel_j0(x.relu()) + 1
 
 
+class Halves(nn.Module):
+    """NumPy has no bfloat16. One weight is a transposed slice of another, and one is empty."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.arange(12.0).reshape(3, 4).bfloat16())
+        self.register_buffer("corner", self.weight.detach()[1:, 1:].T, persistent=False)
+        self.register_buffer("nothing", torch.zeros(0, 2))
+
+    def forward(self, counts):
+        return torch.cat([(counts.bfloat16() * self.corner + self.weight[:, :2]).float(), self.nothing])
+
+
+class Together(nn.Module):
+    """Several of these in one file, since torch takes longer to start than a check of them does."""
+
+    def __init__(self):
+        super().__init__()
+        self.block, self.attention, self.awkward, self.branching = Block(), Attention(), Awkward(), Branching()
+
+    def forward(self, image, tokens, x, other, rows):
+        awkward = self.awkward(x, other, 3, mode="tanh")
+        return self.block(image), self.attention(tokens), awkward, self.branching(rows)
+
+
+class Small(nn.Module):
+    """With a weight, a constant, a text and a dynamic size, for the tests that tamper with a file."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.offset = nn.Linear(3, 3), torch.ones(3)
+
+    def forward(self, x):
+        torch._assert_async((x == x).all(), 'x is "not a number"')
+        return F.gelu(self.linear(x) + self.offset, approximate="tanh").sin()
+
+
 def models():
     dynamic = {"tokens": {0: Dim("batch"), 1: Dim("length", max=64)}}
     yield "residual", nn.Sequential(Block(), nn.MaxPool2d(2), Block()), (torch.randn(2, 4, 8, 8),), {}, None
@@ -100,6 +137,10 @@ def models():
     yield "awkward", Awkward(), (torch.randn(2, 3), torch.randn(2), 3), {"mode": "tanh"}, None
     yield "branching", Branching(), (torch.randn(3, 4),), {}, None
     yield "bessel", Bessel(), (torch.randn(3),), {}, None
+    yield "halves", Halves(), (torch.randint(9, (3, 2)),), {}, None
+    yield "small", Small(), (torch.randn(2, 3),), {}, {"x": {0: Dim("rows")}}
+    inputs = torch.randn(1, 4, 5, 5), torch.randint(11, (2, 5)), torch.randn(2, 3), torch.randn(2), torch.randn(3, 4)
+    yield "together", Together(), inputs, {}, dynamic | dict.fromkeys(["image", "x", "other", "rows"])
 
 
 def main(folder):
