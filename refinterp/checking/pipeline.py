@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from refinterp import progress
+from refinterp.checking.choices import other_choices
 from refinterp.checking.conclusion import Tally, conclude
 from refinterp.checking.conversion import Conversion
 from refinterp.checking.examination import Examination, examine, runner_for
@@ -159,7 +160,10 @@ class Pipeline:
             runner = runner_for(subject, target)
             then = self._second_look.feeds(repeat) if is_first and target.can.runs else ()
             found = examine(subject, runner, repeat, then)
-            found = replace(found, problems=self._attributed(found.problems, target))
+            problems = self._attributed(found.problems, target)
+            if self._witness and target.layers:
+                problems = self._witness.with_choices(problems, other_choices(found))
+            found = replace(found, problems=problems)
             tally.summaries.append(summarise(found, accumulate=self._settings.accumulate))
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found

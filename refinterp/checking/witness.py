@@ -6,13 +6,14 @@ backends. Any answer that agrees with the oracle clears the exporter, since a ke
 backend, and a layer can mean something else in float64.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from refinterp import progress
+from refinterp.checking.choices import against_choice, rough_limit
 from refinterp.checking.settings import Settings
 from refinterp.diagnosis.problem import Problem, conversion_of
 from refinterp.errors import BadInput, InvalidNode
@@ -21,11 +22,10 @@ from refinterp.judge.compare import compare
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import outcome_of
 from refinterp.judge.verdicts import judge
-from refinterp.model.dtypes import is_float, is_half
+from refinterp.model.dtypes import is_float
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.values import Data, Trace, Typed, leaves, outline, typed, widen
 from refinterp.oracle.allowances.expected import Expectation
-from refinterp.oracle.allowances.techniques import STILL_GOOD, STILL_GOOD_IN_HALVES
 from refinterp.oracle.context import Evaluation
 from refinterp.targets import validate_target
 from refinterp.targets.catalog import frameworks
@@ -43,6 +43,8 @@ class _Testimony:
     witness: str
     trace: Trace
     judgement: Judgement
+    is_open: bool
+    """It differs only in elements that the spec leaves open."""
 
     @property
     def clears_exporter(self) -> bool:
@@ -89,6 +91,13 @@ class Witness(Closable):
         """The problems, with each disagreement put down to the target, to the conversion, or to both."""
         return [each for problem in problems for each in self._attributed(problem)]
 
+    def with_choices(self, problems: Sequence[Problem], choices: Iterable[Problem]) -> list[Problem]:
+        """Adds those of `choices` in which the original is not the oracle's choice either. The others are no fault."""
+        heard = [self.attributed([choice]) for choice in choices]
+        faults = [problem for each in heard if each[0].kind == "conversion" for problem in each]
+        ends = {fault.nodes[-1] for fault in faults}
+        return [p for p in problems if p.kind != "unchecked" or p.nodes[-1] not in ends] + faults
+
     def _attributed(self, problem: Problem) -> Iterator[Problem]:
         judgement = problem.judgement
         if judgement is None or not (problem.kind == "wrong" or isinstance(judgement.error, InvalidNode)):
@@ -109,7 +118,9 @@ class Witness(Closable):
             trace=found.trace,
             judgement=found.judgement,
             message=found.message,
-            runner=Runner(problem.oracle, self.target()),
+            # A script that runs the original would admit anything in an open element, so then it runs the export.
+            runner=None if testimony.is_open else Runner(problem.oracle, self.target()),
+            caveat="; ".join(filter(None, [found.message * testimony.is_open, caveat])),
         )
         if not (against := _held_against(testimony, problem, judgement)).passed:
             caveat = f"the conversion is wrong here too, so the expected values are those of {testimony.witness}"
@@ -164,7 +175,8 @@ def _testimony(witness: Target, label: str, problem: Problem, judgement: Judgeme
         if (trace := _from_the_start(runner, problem, names)) is None:
             raise
     [heard] = judge(problem.oracle, trace, names)
-    return _Testimony(label, trace, heard)
+    closed = against_choice(problem.oracle, trace, heard)
+    return _Testimony(label, trace, closed, is_open=closed is not heard)
 
 
 def _from_the_start(runner: Runner, problem: Problem, names: list[str]) -> Trace | None:
@@ -196,17 +208,13 @@ def _held_against(testimony: _Testimony, problem: Problem, judgement: Judgement)
 def _around(data: Data, exported: Expectation | None = None) -> Expectation:
     """Allows the error of a result that is still good, or else that of the exported nodes if it is larger.
 
-    The oracle's allowance is for another function, so it can only be a hint at how sensitive this one is. What is left
-    is the error up to which the judge takes an unknown honest algorithm for imprecise, here of an element or of the
-    tensor's mean size, since a sum that cancels errs by the size of its terms. A smaller fault of the target is missed
-    only in a segment that fails already, and shows once its conversion is mended.
+    The oracle's allowance is for another function, so it can only be a hint at how sensitive this one is. A smaller
+    fault of the target is missed only in a segment that fails already, and shows once its conversion is mended.
     """
     value = Typed(widen(data), typed(data).dtype)
     if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):
         return Expectation(value, [0.0] * len(leaves(data)))
-    sizes = np.nan_to_num(np.abs(value.data), posinf=0)
-    share = STILL_GOOD_IN_HALVES if is_half(value.dtype) else STILL_GOOD
-    limit = share * np.fmax(sizes, sizes.sum() / max(sizes.size, 1))
+    limit = rough_limit(value)
     if exported is not None and outline(exported.value.data) == outline(data):
         limit = np.fmax(limit, np.nan_to_num(exported.limits[0], posinf=0))
     return Expectation(value, [limit])
