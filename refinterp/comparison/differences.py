@@ -108,15 +108,17 @@ def _scores(walk: Walk, problems: Sequence[Problem]) -> Iterator[NodeScore]:
 
 
 def _about_types(walk: Walk) -> Iterator[Caution]:
+    """The judge allows each node the rounding of its own type, so a coarser type than the original's must be told."""
+    taken = walk.taken
     for name, match in walk.pairs.items():
-        own, original = match.value.dtype, match.entry.value.dtype
-        is_narrower = unit_of(own) > unit_of(original) > 0 and (walk.run.is_exact or own.itemsize < 4)
-        if is_narrower and name in walk.model.producers:
-            message = (
-                f"computed in {type_name(own)}, where the original has {type_name(original)}; "
-                "the loss of precision is not judged"
-            )
-            yield Caution("imprecise", (walk.model.producers[name].name,), message)
+        entries = walk.index.before(match.entry, taken)
+        coarsest = max((entry.value.dtype for entry in entries), key=unit_of)
+        for node in _computing(walk.model, name, walk.pairs):
+            for each in walk.values.keys() & node.writes:
+                own, original = walk.values[each].dtype, match.entry.value.dtype if each == name else coarsest
+                if unit_of(own) > unit_of(original) > 0 and (walk.run.is_exact or own.itemsize < 4):
+                    message = f"computed in {type_name(own)}, where the original has {type_name(original)}"
+                    yield Caution("imprecise", (node.name,), f"{message}; the loss of precision is not judged")
 
 
 def _about_bodies(walk: Walk, reached: Collection[str]) -> Iterator[Caution]:

@@ -96,7 +96,8 @@ class Evidence:
         """What stands for any value that rounds to it.
 
         The original's float64 tensors were rounded for the judge. And a constant that a converter folded was rounded
-        once more than the original's. That moves a float a little, so it is no excuse for anything further off.
+        once more than the original's. That moves a float a little, so it is no excuse for anything further off,
+        nor for a constant that is stored in a coarser type than the result.
         """
         may_be_folded = is_float(self.match.value.dtype) and self.match.gap <= near_limit(
             self.match.value.dtype, self.match.entry.value.dtype
@@ -107,7 +108,8 @@ class Evidence:
             if not isinstance(value.data, np.ndarray) or not is_float(value.dtype):
                 return False
             if name in model.weights or (name in model.producers and model.producers[name].op_type == "Constant"):
-                return may_be_folded and has_long_digits(value.data)
+                is_as_fine = unit_of(value.dtype) <= unit_of(self.match.value.dtype)
+                return may_be_folded and is_as_fine and has_long_digits(value.data)
             return not is_rounded(value)
 
         return frozenset(name for name, value in self.read.items() if is_blurred(name, value))

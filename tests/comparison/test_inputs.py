@@ -119,7 +119,7 @@ def test_values_that_overflow_in_a_search_are_no_fault_and_hide_none(factor, ver
     head = "g (float[16] x) => (float[16] y)"
     original = parse(f"{head} {{ a = Max(x, twenty) e = Exp(a) y = Mul(e, e) }}", twenty=F32(20))
     converted = parse(
-        f"{head} {{ big = Greater(x, twenty) s = Mul(x, k) a = Where(big, s, twenty) d = Add(a, a) y = Exp(d) }}",
+        f"{head} {{ low = Less(x, twenty) s = Mul(x, k) a = Where(low, twenty, s) d = Add(a, a) y = Exp(d) }}",
         twenty=F32(20),
         k=F32(factor),
     )

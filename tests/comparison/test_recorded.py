@@ -20,12 +20,17 @@ def scores(dtype, factor=1.0):
     return 1 / (1 + np.exp(-(X.astype(dtype) @ (W * factor).astype(dtype))))
 
 
-@pytest.mark.parametrize(("dtype", "factor"), [("f8", 1.0001), ("f4", 1.0001), ("f2", 1.05)])
+@pytest.mark.parametrize(("dtype", "factor"), [("f8", 1.001), ("f4", 1.001), ("f2", 1.05)])
 def test_a_recording_in_any_float_type_passes_and_shows_a_wrong_weight(tmp_path, dtype, factor):
     result = against(tmp_path, SCORES, y=scores(dtype))
     assert result.verdict == "pass"
     assert result.skipped == ("the second look, since a recording can't be run",)
     assert groups(against(tmp_path, SCORES, y=scores(dtype, factor))) == [["p", "y"]]
+
+
+def test_an_error_that_the_source_may_owe_to_a_fast_sigmoid_is_a_caution(tmp_path):
+    result = against(tmp_path, SCORES, y=scores("f4", 1.0001))
+    assert (result.verdict, [caution.kind for caution in result.cautions]) == ("pass", ["imprecise"])
 
 
 def test_an_axis_of_size_one_may_be_missing_but_the_order_counts(tmp_path):
