@@ -82,7 +82,7 @@ class Index:
                 if parent not in found and parent not in taken:
                     found.add(parent)
                     pending.append(parent)
-        return sorted(found, key=self._order.__getitem__)
+        return sorted(found, key=lambda entry: self._order.get(entry, -1))
 
     def _is_alias(self, entry: Entry, other: Entry) -> bool:
         """Whether one only rearranges the other."""

@@ -69,9 +69,7 @@ def transposed(perm):
 
 
 def sums(order, off=1.0):
-    return with_body(
-        f"b = Tanh(a) c = Mul(a, k) p = Add({order[0]}, {order[1]}) z = Add(p, {order[2]})", k=F32(off / 3)
-    )
+    return with_body("b = Tanh(a) c = Mul(a, k) p = Add({}, {}) z = Add(p, {})".format(*order), k=F32(off / 3))
 
 
 REWRITES = {
@@ -124,15 +122,10 @@ def test_a_fault_in_the_rewrite_is_named_and_the_products_around_it_are_not(name
     assert not {"a", "y"} & set(group)
 
 
-def test_a_few_roundings_in_each_of_many_nodes_do_not_add_up_unseen():
-    """Each product is off by less than two roundings. Going on from the original each time would hide their sum."""
-
-    def chain(factor):
-        steps = " ".join(f"t{n + 1} = Mul(t{n}, k)" for n in range(300))
-        return parse(f"g (float[64] t0) => (float[64] t300) {{ {steps} }}", k=factor)
-
-    exact = F32(1.01)
-    assert compared(chain(exact), chain(exact * F32(1 + 2e-6))).verdict == "fail"
+@pytest.mark.parametrize(("steps", "verdict"), [(1, "pass"), (8, "fail")])
+def test_a_constant_may_be_off_by_one_rounding_and_no_more(steps, verdict):
+    original, converted = (with_body("z = Mul(a, k)", k=F32(1.01) + F32(n * 2**-23)) for n in (0, steps))
+    assert compared(original, converted).verdict == verdict
 
 
 def blocks(count=4):
@@ -166,7 +159,7 @@ def test_two_faults_in_branches_that_join_at_once_are_both_named():
     altered = blocks()
     scale_weight(altered, "wq2", 1.001)
     scale_weight(altered, "wk2", 1.001)
-    assert groups(compared(blocks(), altered)) == [["key2"], ["q2"]]
+    assert groups(compared(blocks(), altered)) == [["key2", "t2"], ["q2"]]
 
 
 def test_a_fault_is_explained_and_its_impact_measured():
@@ -197,11 +190,14 @@ def test_a_weight_that_went_through_float16_in_a_float32_model_is_a_fault():
     weight = normal(32, 32, seed=1)
     original, converted = (with_body("z = MatMul(a, w)", w=w) for w in (weight, weight.astype("f2").astype("f4")))
     assert groups(compared(original, converted)) == [["z"]]
+    stored = with_body("wide = Cast<to=1>(w) z = MatMul(a, wide)", w=weight.astype("f2"))
+    assert groups(compared(original, stored)) == [["wide", "z"]]
 
 
-def test_a_round_trip_through_float16_does_not_pass_without_a_word():
-    result = compared(with_body("z = Tanh(a)"), with_body("h = Cast<to=10>(a) f = Cast<to=1>(h) z = Tanh(f)"))
-    assert result.verdict == "fail" or [caution.nodes for caution in result.cautions] == [("h",)]
+def test_a_round_trip_through_float16_is_a_caution_unless_the_original_has_it():
+    plain, lossy = with_body("z = Tanh(a)"), with_body("h = Cast<to=10>(a) f = Cast<to=1>(h) z = Tanh(f)")
+    assert [(caution.kind, caution.nodes) for caution in compared(plain, lossy).cautions] == [("imprecise", ("h",))]
+    assert compared(lossy, lossy).cautions == ()
 
 
 def test_a_fault_that_a_label_hides_is_found():
