@@ -43,6 +43,17 @@ def export(name: str, form: str) -> Path:
     return _cached(f"{name}.pt2" if form == "pt2" else f"{name}-by-{form}.onnx", partial(_export, name, form=form))
 
 
+def optimised(source: Path, tool: str) -> Path:
+    """A model of the cache, after "onnxslim" or "onnxscript"."""
+
+    def make(scratch: Path) -> Path:
+        path = scratch / "model.onnx"
+        subprocess.run([torch_python(), Path(__file__).with_name("optimise_model.py"), tool, source, path], check=True)
+        return path
+
+    return _cached(f"{source.stem}-after-{tool}.onnx", make)
+
+
 def _cached(file: str, make: Callable[[Path], Path]) -> Path:
     """The file appears whole or not at all, however many processes ask for it."""
     path = cache_folder() / file
