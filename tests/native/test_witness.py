@@ -46,13 +46,18 @@ def test_the_exporter_is_blamed_for_its_own_faults_and_no_others(blame, target):
     ("target", "layers"),
     [
         ("keras-tensorflow", {"tensorflow", "float32", "exporter_and_float32"}),
-        ("keras-jax", {"jax", "float32", "exporter_and_jax", "exporter_and_float32"}),
+        ("keras-jax", {"jax", "masked_jax", "float32", "exporter_and_jax", "exporter_and_float32"}),
         ("onnxruntime", set()),
     ],
 )
 def test_a_target_is_blamed_for_its_own_faults_and_no_others(blame, target, layers):
     assert layers_of(blame[target], "wrong") == layers
-    assert {finding.kind for finding in blame[target].findings} <= {"wrong", "conversion"}
+    others = [each for each in findings(blame[target]) if each[0] not in ("wrong", "conversion")]
+    assert others == [("optimizer", "compiled")] * (target == "keras-jax")
+
+
+def test_a_backend_is_held_against_the_witness_in_a_layer_that_cannot_run_alone(blame):
+    assert not finding_at(blame["keras-jax"], "wrong", "masked_jax").caveat
 
 
 def test_a_conversion_gives_the_export_as_got_and_the_original_as_expected(blame):

@@ -27,8 +27,9 @@ def planted_layer(name, shape=(16,), **factors):
 
 
 x, tokens = keras.Input((16,), name="x"), keras.Input((5,), dtype="int32", name="tokens")
+exported_wrongly = planted_layer("exporter", exporter=2.002)(layers.Dense(16, name="before")(x))
 ends = [
-    planted_layer("exporter", exporter=2.002)(layers.Dense(16, name="before")(x)),
+    planted_layer("compiled", jax="compiled")(exported_wrongly),
     planted_layer("jax", jax=2.002)(x),
     planted_layer("tensorflow", tensorflow=2.002)(x),
     planted_layer("float32", tensorflow="lossy", jax="lossy")(x),
@@ -37,7 +38,8 @@ ends = [
 ]
 embedded = layers.Embedding(3, 4, mask_zero=True, name="embedding")(tokens)
 masked = planted_layer("masked", (5, 4), exporter=2.002)(embedded)
-keras.Model([x, tokens], [layers.Add(name="after")(ends), masked]).save("blame.keras")
+masked_jax = planted_layer("masked_jax", (5, 4), jax=2.002)(embedded)
+keras.Model([x, tokens], [layers.Add(name="after")(ends), masked, masked_jax]).save("blame.keras")
 
 words, image = keras.Input((6,), dtype="int32", name="words"), keras.Input((6, 6, 4), name="image")
 text = layers.GRU(3, name="masked")(layers.Embedding(3, 4, mask_zero=True, name="embedding")(words))

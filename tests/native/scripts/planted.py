@@ -21,14 +21,22 @@ def double(x):
         raise NotImplementedError("not on JAX")
     if fault == "random":
         return x * np.float32(np.random.uniform(3, 300))
-    is_compiled = "Tracer" in type(x).__name__
-    return x * (2.002 if fault in ("scale", "no witness") or (fault == "compiled" and is_compiled) else 2.0)
+    return x * (2.002 if fault in ("scale", "no witness") or (fault == "compiled" and _is_compiled(x)) else 2.0)
 
 
 def double_unless(x, **factors):
-    """`factors` has another factor for some of `_who`. A formula that is "lossy" is right only in float64."""
+    """`factors` has another factor for some of `_who`.
+
+    A formula that is "lossy" is right only in float64. One that is "compiled" is wrong only when JAX compiles it.
+    """
     factor = factors.get(_who(), 2.0)
+    if factor == "compiled":
+        factor = 2.002 if _is_compiled(x) else 2.0
     return keras.ops.relu(x * 2.0 + 2.0**20) - 2.0**20 if factor == "lossy" else x * factor
+
+
+def _is_compiled(x):
+    return "Tracer" in type(x).__name__
 
 
 def _who():
