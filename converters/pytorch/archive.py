@@ -146,7 +146,9 @@ class _Archive:
 
 
 def _reduced(record: Dict[str, Any]) -> Dict[str, Any]:
-    """Moves every device to the CPU, and keeps of a node's metadata only where it came from."""
+    """Moves devices to the CPU, makes assertions' messages plain, and keeps of a node's metadata only its origin."""
+    if record.get("name") == "assert_msg" and "as_string" in record.get("arg", ()):
+        record["arg"] = {"as_string": safety.made_plain(record["arg"]["as_string"])}
     if record.keys() == {"type", "index"} and isinstance(record["type"], str):
         return {"type": "cpu", "index": None}
     if isinstance(record.get("target"), str) and "metadata" in record:

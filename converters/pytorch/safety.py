@@ -43,16 +43,14 @@ _MAPS = {*_BY_NAME, "as_string_to_argument", "range_constraints", "opset_version
 
 
 def unlisted_in(document: Dict[str, Any]) -> Iterator[str]:
-    for field, text, is_in_node in _texts(document):
+    for field, text in _texts(document):
         what, is_harmless = _FIELDS.get(field, (f"the field {field}", lambda _: False))
-        if field == "as_string" and not is_in_node:  # torch writes a guard for a constant input
-            is_harmless = _is_plain
         if not is_harmless(text):
             yield f"{what} {text[:200]!r}"
 
 
 def targets_in(document: Dict[str, Any]) -> Iterator[str]:
-    return (text for field, text, _ in _texts(document) if field in ("target", "as_operator"))
+    return (text for field, text in _texts(document) if field in ("target", "as_operator"))
 
 
 def operator_named(target: str) -> Any:
@@ -66,17 +64,22 @@ def operator_named(target: str) -> Any:
     return found
 
 
-def _texts(value: Any, field: str = "", is_in_node: bool = False) -> Iterator[Tuple[str, str, bool]]:
+def made_plain(text: str) -> str:
+    """With a space for each character that could end a string in the Python or C++ that torch pastes it into."""
+    return "".join(c if c.isprintable() and c not in "\"'\\{}" else " " for c in text)
+
+
+def _texts(value: Any, field: str = "") -> Iterator[Tuple[str, str]]:
     if isinstance(value, str):
-        yield field, value, is_in_node
+        yield field, value
     elif isinstance(value, list):
         for item in value:
-            yield from _texts(item, field, is_in_node)
+            yield from _texts(item, field)
     elif isinstance(value, dict) and field in _FIELDS:
-        yield f"{field} of the wrong type", str(value), is_in_node
+        yield f"{field} of the wrong type", str(value)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _texts(item, f"{field}[]" if field in _MAPS else key, is_in_node or field == "nodes")
+            yield from _texts(item, f"{field}[]" if field in _MAPS else key)
 
 
 def _is_operator(target: str) -> bool:
@@ -102,8 +105,7 @@ def _is_part_of_size(node: ast.AST) -> bool:
     if isinstance(node, ast.Name):
         return node.id in _SIZE_FUNCTIONS or bool(re.fullmatch(_SYMBOL, node.id))
     if isinstance(node, ast.Constant):  # sympy evaluates the texts that its functions get
-        is_text = isinstance(node.value, str)
-        return bool(re.fullmatch(f"{_SYMBOL}|{_NUMBER}", str(node.value))) or not is_text
+        return isinstance(node.value, (int, float)) or bool(re.fullmatch(f"{_SYMBOL}|{_NUMBER}", str(node.value)))
     return isinstance(node, (*_SIZE_SYNTAX, ast.operator, ast.unaryop, ast.cmpop))
 
 
@@ -112,7 +114,7 @@ def _is_name(text: str) -> bool:
 
 
 def _is_plain(text: str) -> bool:
-    return text.isprintable() and not re.search(r"""["'\\{}]""", text)
+    return text == made_plain(text)
 
 
 def _is_path(text: str) -> bool:
@@ -130,7 +132,7 @@ _FIELDS: Dict[str, Tuple[str, Callable[[str], bool]]] = {
     **dict.fromkeys(["name", "as_name", "user_input_name", "type", "verifiers"], ("the name", _is_name)),
     **dict.fromkeys(["parameter_name", "buffer_name", "tensor_constant_name", "fqn"], ("the weight's name", _is_path)),
     **dict.fromkeys(["as_float", "as_floats", "as_float_lists", "real", "imag"], ("the number", _is_plain)),
-    **dict.fromkeys(["as_string", "as_strings", "torch_version"], ("the text", _is_data)),
-    **dict.fromkeys(["stack_trace", "nn_module_stack", "torch_fn"], ("the text", _is_data)),
+    **dict.fromkeys(["as_string", "as_strings"], ("the text", _is_plain)),
+    **dict.fromkeys(["stack_trace", "nn_module_stack", "torch_fn", "torch_version"], ("the text", _is_data)),
     **dict.fromkeys(["in_spec", "out_spec"], ("the text", _is_data)),  # the loader has replaced these
 }

@@ -10,7 +10,7 @@ import pytest
 
 import refinterp
 from refinterp.targets.interface import TargetFailure
-from tests.pytorch_env import programs, run_with_torch, torch_worker  # noqa: F401
+from tests.pytorch_env import programs, torch_worker  # noqa: F401
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.slow
@@ -65,10 +65,10 @@ def file(programs, tmp_path):
 
 @pytest.fixture
 def run(programs, torch_worker):
-    def run(file, allow_code=False):
+    def run(file, allow_code=False, x=None):
         request = {"allow_code": allow_code, "options": {"backend": "eager"}}
         held = torch_worker("pytorch.runner:prepare", file.save(), None, True, request)
-        return torch_worker(held, [np.load(programs / "small.npz")["x"]])[0]
+        return torch_worker(held, [np.load(programs / "small.npz")["x"] if x is None else x])[0]
 
     return run
 
@@ -175,15 +175,11 @@ def test_what_computing_does_not_need_is_never_run(file, run, programs, torch_wo
     assert not file.marker.exists()
 
 
-def test_an_assertions_message_cannot_end_the_string_that_a_compiler_puts_it_in(file, torch_worker):
+def test_an_assertions_message_cannot_end_the_string_that_a_compiler_puts_it_in(file, run):
     """Inductor pastes it into C++ between double quotes."""
     file.replace('x is "not a number"', 'a"); b\\\n c')
-    held = torch_worker("pytorch.runner:prepare", file.save(), None, True, {"allow_code": False, **EAGER})
     with pytest.raises(TargetFailure, match=r"a \); b +c"):
-        torch_worker(held, [np.full((2, 3), np.nan, np.float32)])
-
-
-EAGER = {"options": {"backend": "eager"}}
+        run(file, x=np.full((2, 3), np.nan, np.float32))
 
 
 def test_check_refuses_a_pickle(file):
