@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,30 @@ def test_a_failed_install_says_why_and_leaves_nothing(recipe, tmp_path):
     with pytest.raises(TargetUnavailable, match=r"can't install sample 1: .*sample-1-py3"):
         build(recipe, "sample 1")
     assert not [path for path in tmp_path.glob("cache/environments/*") if path.is_dir()]
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_pips_find_links_supply_a_build(recipe, tmp_path, monkeypatch, in_file):
+    by_name, links = replace(recipe, requirements=["sample==1"]), f"{tmp_path / 'missing'} {tmp_path}"
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    with pytest.raises(TargetUnavailable, match="can't install sample 1"):
+        build(by_name, "sample 1")
+    if in_file:
+        (tmp_path / "pip").mkdir()
+        (tmp_path / "pip" / "pip.conf").write_text(f"[global]\nfind-links = {links}\n")
+    else:
+        monkeypatch.setenv("PIP_FIND_LINKS", links)
+    subprocess.run([build(by_name, "sample 1").python, "-c", "import sample"], check=True)
+
+
+@pytest.mark.parametrize(("installed", "used"), [("2.10.0+cpu", "2.10.0"), ("2.4.1", "2.13.0")])
+def test_an_installed_torch_is_used_unless_it_is_too_old(recipe, tmp_path, monkeypatch, installed, used):
+    (tmp_path / "torch.dist-info").mkdir()
+    (tmp_path / "torch.dist-info" / "METADATA").write_text(f"Name: torch\nVersion: {installed}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    [status] = (status for status in list_targets() if status.name == "pytorch")
+    assert (status.version, status.ready) == (used, installed.startswith(used))
 
 
 def test_a_missing_python_comes_with_the_way_to_get_it(recipe, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The Python environments that workers run in: refinterp's own, the user's, or one built on first use and cached."""
 
+import configparser
 import hashlib
 import importlib.metadata
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -140,12 +142,23 @@ def _commands(recipe: Recipe, home: Path) -> list[list[str]]:
     commands = [conda] if conda else []
     commands.append([*uv_command(), "venv", "--no-project", "--python", python, str(home / "venv")])
     install = [*uv_command(), "pip", "install", "--quiet", "--python", str(home / "venv")]
-    for link in os.environ.get("PIP_FIND_LINKS", "").split():  # uv ignores it, and it may offer a far smaller build
-        install += ["--find-links", link if "://" in link else os.path.abspath(os.path.expanduser(link))]
+    install += [f"--find-links={link}" for link in _pips_links()]
     commands.append([*install, *recipe.requirements])
     if recipe.no_deps:
         commands.append([*install, "--no-deps", *recipe.no_deps])
     return commands
+
+
+def _pips_links() -> list[str]:
+    """pip's `find-links`, which uv ignores, and which may offer a far smaller build. uv fails on a missing folder."""
+    config = configparser.RawConfigParser()
+    with suppress(configparser.Error, UnicodeError):
+        config.read(
+            ["/etc/pip.conf", Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "pip/pip.conf")]
+        )
+    links = os.environ.get("PIP_FIND_LINKS", config.get("global", "find-links", fallback="")).split()
+    links = [link if "://" in link else os.path.abspath(os.path.expanduser(link)) for link in links]
+    return [link for link in links if "://" in link or os.path.exists(link)]
 
 
 def _home(recipe: Recipe) -> Path:
