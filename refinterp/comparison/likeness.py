@@ -98,6 +98,18 @@ def is_close(own: Typed, other: Typed, unit: float) -> bool:
     return True
 
 
+def saturates(own: Typed, other: Typed) -> bool:
+    """Whether one has an infinity where the other has about the largest finite number, as two kinds of mask do.
+
+    That is one rounding apart, but neither can stand for the other: a row of the one has no softmax.
+    """
+    if not is_float(own.dtype) or not is_numeric(own.data) or outline(own.data) != outline(other.data):
+        return False
+    a, b, largest = np.abs(widen(own.data)), np.abs(widen(other.data)), precision(own.dtype).largest
+    finite = np.minimum(a, b)[np.isinf(a) != np.isinf(b)]
+    return bool(np.any((largest / 2 < finite) & (finite <= largest)))
+
+
 def in_type(value: Typed, dtype: np.dtype) -> Typed:
     """Floats in another float type, or integers in another integer type that holds them. Anything else stays."""
     if value.dtype == dtype:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from refinterp import progress
 from refinterp.comparison.index import Match, aligned
-from refinterp.comparison.likeness import in_type, is_numeric, is_telling
+from refinterp.comparison.likeness import in_type, is_numeric, is_telling, saturates
 from refinterp.comparison.originals.interface import Entry
 from refinterp.comparison.walk import Walk
 from refinterp.model.dtypes import is_float
@@ -56,7 +56,8 @@ def _with_counterpart(walk: Walk, node: Node, name: str) -> Walk | None:
     ahead = _ahead(walk, name)
     if not ahead or _passes_through(walk, name):
         return None
-    candidates, best, most = list(_candidates(walk, node, name)), None, 0
+    own, best, most = walk.values.get(name), None, 0
+    candidates = [m for m in _candidates(walk, node, name) if own is None or not saturates(own, m.value)]
     for match in candidates:
         trial, gained = _tried(walk, {name: match}, ahead)
         if gained and (match.gap < _SIMILAR or gained == len(ahead)):
@@ -100,10 +101,15 @@ def _passes_through(walk: Walk, name: str) -> bool:
 
 
 def _tried(walk: Walk, matches: Mapping[str, Match], ahead: Sequence[str]) -> tuple[Walk, int]:
-    """The walk with these assumptions, and how many tensors they bring into agreement."""
+    """The walk with these assumptions, and how many tensors they bring into agreement.
+
+    A flag or a label agrees for many floats, so it confirms only those that are similar anyway.
+    """
     trial, taken = walk.assuming(matches), walk.taken | {match.entry for match in matches.values()}
     trial.reach(ahead)
     paired = [name for name in ahead if name in trial.pairs and name not in matches]
+    if any(is_float(match.value.dtype) and match.gap >= _SIMILAR for match in matches.values()):
+        paired = [name for name in paired if _settles(trial, name) or name in walk.run.results]
     return trial, sum(name in walk.run.results or trial.pairs[name].entry not in taken for name in paired)
 
 

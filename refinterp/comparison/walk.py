@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 from refinterp.comparison.evidence import Evidence
 from refinterp.comparison.index import Index, Match, aligned, is_same_sum
-from refinterp.comparison.likeness import in_type, is_close, is_numeric, is_telling, near_limit, signature, unit_of
+from refinterp.comparison.likeness import (
+    in_type,
+    is_close,
+    is_numeric,
+    is_telling,
+    near_limit,
+    saturates,
+    signature,
+    unit_of,
+)
 from refinterp.comparison.originals.interface import Entry, Run
 from refinterp.errors import RefinterpError
 from refinterp.model.analysis import constant_nodes
@@ -138,6 +147,8 @@ class Walk:
         if is_close(own, match.value, min(unit_of(own.dtype), unit_of(FLOAT32))):
             return True
         if not unit_of(own.dtype) or match.gap > near_limit(own.dtype, match.entry.value.dtype):
+            return False
+        if saturates(own, match.value):
             return False
         evidence = self.evidence(name, match)
         # A longer segment is allowed more, and must not absorb a difference that a shorter one has shown.

@@ -211,3 +211,14 @@ def test_elements_that_the_spec_leaves_open_must_be_what_the_original_gives():
     text = 'g (float[6] x) => (float[3] y) {{ y = ScatterElements<reduction="{}">(zeros, indices, x) }}'
     weights = {"zeros": np.zeros(3, F32), "indices": np.array([0, 0, 1, 1, 2, 2])}
     assert groups(compared(*(parse(text.format(kind), **weights) for kind in ("add", "none")))) == [["y"]]
+
+
+@pytest.mark.parametrize(("diagonal", "verdict"), [(0, "pass"), (-1, "fail")])
+def test_a_finite_mask_stands_for_an_infinite_one_until_it_covers_a_whole_row(diagonal, verdict):
+    text = """g (float[8,8] x, bool[8,8] visible) => (float[8,8] y) {
+        s = MatMul(x, w) mask = Where(visible, zero, hidden) a = Add(s, mask) p = Softmax(a)
+        is_nan = IsNaN(p) safe = Where(is_nan, zero, p) y = MatMul(safe, x) }"""
+    models = (parse(text, w=normal(8, 8), zero=F32(0), hidden=F32(x)) for x in (-np.inf, np.finfo(F32).min))
+    result = compared(*models, {"x": normal(8, 8, seed=1), "visible": np.tri(8, k=diagonal, dtype=bool)})
+    assert result.verdict == verdict
+    assert all("mask" in group for group in groups(result))

@@ -11,11 +11,11 @@ from pathlib import Path
 
 site.addsitedir(sys.argv[1])
 
-import torch  # noqa: E402
-from torch import nn  # noqa: E402
-from torch.nn import functional  # noqa: E402
+import torch
+from torch import nn
+from torch.nn import functional
 
-import refinterp  # noqa: E402
+import refinterp
 
 FOLDER = Path(sys.argv[2])
 torch.manual_seed(0)
