@@ -4,6 +4,8 @@ torch resolves operators by attribute, evaluates sizes with `sympy.sympify`, and
 runs. So every text in the document must be in a listed field, and be of that field's form.
 """
 
+# ruff: noqa: SIM905  (lists of words)
+
 import ast
 import importlib
 import math
