@@ -21,7 +21,7 @@ from benchmarks.timing import Timing, execute, print_table, time_engine, timed
 from benchmarks.workloads import TITLES, Workload, chain, real
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.oracle.kernels.cpu.host import thread_count
-from scripts.fetch_models import torch_python
+from scripts.fetch_models import export, torch_python
 
 REFINTERP: list[object] = [sys.executable, "-m", "refinterp"]
 TURNS = 7
@@ -63,7 +63,9 @@ def _cost(timing: Timing) -> str:
 
 def processes(folder: Path) -> None:
     resnet = real("resnet50", folder)
+    comparison = [export("resnet50", "pt2"), resnet.model, "--inputs", resnet.feeds, "--python", torch_python()]
     commands: dict[str, list[object]] = {
+        "`refinterp compare`, ResNet-50 in PyTorch and its export": [*REFINTERP, "compare", *comparison],
         "`refinterp check`, ResNet-50": _check(resnet),
         "onnxruntime, onnx.reference and `allclose`, ResNet-50": [sys.executable, "-m", "benchmarks.allclose", *resnet],
         "`refinterp check`, one MatMul": _check(chain(1, folder)),
@@ -76,7 +78,7 @@ def processes(folder: Path) -> None:
     rows = {
         label: [f"{t:.2f} s", f"{m / 1e6:.0f} MB", ""] for label, t, m in zip(commands, seconds, memory, strict=True)
     }
-    for index in (0, 2):
+    for index in (0, 1, 3):
         list(rows.values())[index][2] = f"{seconds[index] / seconds[index + 1]:.2f}"
     first = _duration(_check(resnet), NUMBA_CACHE_DIR=str(folder / "empty cache"))
     rows["first `refinterp check` of ResNet-50, with compilation"] = [f"{first:.1f} s", "", ""]

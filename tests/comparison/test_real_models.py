@@ -32,7 +32,7 @@ def altered():
     nodes = list(map(last, ("Softmax", "MatMul", "MatMul"), modules))
     set_attribute(nodes[0], "axis", 2)
     scale_weight(model, nodes[1].input[1], 1.001)
-    scores = [n for n in model.graph.node if n.op_type == "MatMul" and n.metadata_props == nodes[2].metadata_props][0]
+    scores = next(n for n in model.graph.node if n.op_type == "MatMul" and n.metadata_props == nodes[2].metadata_props)
     swap_operands(scores)
     return model, dict(zip((nodes[0].name, nodes[1].name, scores.name), modules, strict=True))
 
