@@ -17,6 +17,7 @@ from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 
 READS_SIZES = ("Shape", "Size")
+_REARRANGES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
 _LOOKAHEAD = 12
 _SIMILAR = 0.05
 """A gap below which two tensors are hardly alike by chance."""
@@ -119,13 +120,15 @@ def _candidates(walk: Walk, node: Node, name: str) -> Iterator[Match]:
     start = [walk.pairs[each].entry for each in boundary(segment) if each in walk.pairs]
     steps = dict(sorted(walk.index.after(start, taken), key=lambda item: item[1]))
     hinted = [entry for entry in steps if entry.hint == name or (entry.place and entry.place.name == node.name)]
+    # Another view of what the segment reads could make a later node's wrong axis look right.
+    following = [entry for entry, count in steps.items() if count or node.op_type in _REARRANGES]
 
     def as_it_is(entries: Sequence[Entry]) -> list[Match]:
         values = ((entry, entry.value if own is None else in_type(entry.value, own.dtype)) for entry in entries)
         return [Match(entry, value) for entry, value in values if own is None or value.dtype == own.dtype]
 
     if own is None or not is_numeric(own.data):
-        yield from as_it_is(list(dict.fromkeys([*hinted, *steps]))[:8])
+        yield from as_it_is(list(dict.fromkeys([*hinted, *following]))[:8])
         return
     sized = [m for entry in walk.index.of_size(own.data.size) if entry in steps and (m := aligned(entry, own))]
     sized.sort(key=lambda match: steps[match.entry])
@@ -136,8 +139,9 @@ def _candidates(walk: Walk, node: Node, name: str) -> Iterator[Match]:
     chosen = {m.entry: m for m in (*similar[:2], *named, *shaped[:4], *level[:2], *sized[:3])}
     yield from (match for match in chosen.values() if match.gap or match.entry.value.data.shape == own.data.shape)
     kept = {m.entry for m in chosen.values() if m.value.data.strides == m.entry.value.data.strides and m in shaped}
-    others = [entry for entry in (*hinted, *steps) if entry not in kept and is_numeric(entry.value.data)]
-    yield from as_it_is(list(dict.fromkeys(others)))[:4]
+    others = [entry for entry in following if entry not in kept and is_numeric(entry.value.data)]
+    others.sort(key=lambda entry: (entry not in hinted, steps[entry], entry.value.data.ndim != own.data.ndim))
+    yield from as_it_is(others)[:4]
 
 
 def _beside(walk: Walk, name: str, ahead: Sequence[str], nearest: Match) -> dict[str, Match]:
