@@ -60,6 +60,9 @@ def scrambled(model, seed=0):
     for node in graph.node:
         node.name = nodes[node.name]
         del node.metadata_props[:]
+    pending = list(graph.node)
+    for node in pending:
+        pending += [inner for attribute in node.attribute for inner in attribute.g.node]
         for names in node.input, node.output:
             names[:] = [tensors.get(name, name) for name in names]
     return model, nodes
