@@ -37,8 +37,12 @@ def other_choices(found: Examination) -> Iterator[Problem]:
 
 def against_choice(oracle: Oracle, trace: Trace, judgement: Judgement) -> Judgement:
     """The judgement itself, unless the trace differs from the oracle's choice in an open element."""
-    if judgement.status == "wrong" or not judgement.open or not _leaves_only_choices(oracle, trace, judgement):
-        return judgement
+    is_open = judgement.status != "wrong" and judgement.open and _leaves_only_choices(oracle, trace, judgement)
+    return held_to_choice(oracle, trace, judgement) if is_open else judgement
+
+
+def held_to_choice(oracle: Oracle, trace: Trace, judgement: Judgement) -> Judgement:
+    """The same for any open element, also one that no framework defines."""
     for name, expected in outcome_of(oracle, trace, judgement.tensors, Evaluation()).expected.items():
         if name in judgement.tensors and isinstance(expected.value.data, np.ndarray):
             limit = np.where(np.isinf(expected.limits[0]), rough_limit(expected.value), np.inf)

@@ -6,9 +6,9 @@ from typing import Self, cast
 
 import numpy as np
 
+from refinterp.checking.choices import held_to_choice
 from refinterp.comparison.index import Match
-from refinterp.comparison.likeness import has_long_digits, is_numeric, is_rounded, near_limit, unit_of
-from refinterp.judge.compare import compare
+from refinterp.comparison.likeness import has_long_digits, is_rounded, near_limit, unit_of
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import decide, screen
 from refinterp.judge.verdicts import judge
@@ -17,7 +17,6 @@ from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.lowering import Format, Lowering
 from refinterp.model.values import Trace, Typed, narrow, typed
-from refinterp.oracle.allowances.expected import Expectation
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 
@@ -80,17 +79,8 @@ class Evidence:
 
     def _closed(self, judgement: Judgement) -> Judgement:
         """Where the spec leaves elements open, a runtime may give anything. A conversion may not."""
-        if judgement.status == "wrong" or not judgement.open:
-            return judgement
-        [outcome] = self.oracle.expect(self.nodes, self.trace, [self.name])
-        if outcome.error is not None or not is_numeric((expected := outcome.expected[self.name]).value.data):
-            return judgement
-        sizes = np.abs(np.nan_to_num(expected.value.data.astype(np.float64), posinf=0, neginf=0))
-        room = near_limit(expected.value.dtype) * (sizes + sizes.mean()) * is_float(expected.value.dtype)
-        limit = np.where(np.isinf(expected.limits[0]), room, np.inf)
-        comparison = compare(self.name, self.trace[self.name], Expectation(expected.value, [limit]))
-        reason = "the ONNX spec leaves elements of its result open, which the original defines"
-        return judgement if comparison.passed else Judgement(judgement.node, "wrong", (comparison,), reason)
+        is_open = judgement.status != "wrong" and judgement.open
+        return held_to_choice(self.oracle, self.trace, judgement) if is_open else judgement
 
     def _blurred(self) -> frozenset[str]:
         """What stands for any value that rounds to it.

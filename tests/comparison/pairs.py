@@ -48,6 +48,8 @@ def scrambled(model, seed=0):
     """
     model, rng = copy.deepcopy(model), np.random.default_rng(seed)
     graph = model.graph
+    for node in graph.node:
+        node.name = node.name or node.output[0]
     outer = {info.name for info in (*graph.input, *graph.output)} | {""}
     inner = [name for node in graph.node for name in node.output] + [weight.name for weight in graph.initializer]
     tensors, nodes = (

@@ -18,7 +18,7 @@ def test_an_altered_weight_is_named_with_its_layer_and_nothing_else_is(example, 
     weights = {weight.name for weight in model.graph.initializer}
     products = [n for n in model.graph.node if n.op_type in ("Conv", "MatMul", "Gemm") and n.input[1] in weights]
     scale_weight(model, products[-1].input[1], 1.001)
-    readers = {node.name for node in products if node.input[1] == products[-1].input[1]}
+    readers = {node.name or node.output[0] for node in products if node.input[1] == products[-1].input[1]}
     model, names = scrambled(model)
 
     findings = compared(example(name), model, shapes=shapes).findings
