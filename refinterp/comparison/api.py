@@ -84,7 +84,7 @@ def _compare_each(runs: Sequence[tuple[Subject, Original]], tally: Tally) -> Non
     is_several = len(runs) > 1
     for subject, original in runs:
         with progress.within(subject.name) if is_several else nullcontext(), naming(subject.name, is_needed=is_several):
-            found = differences(subject, original)
+            found = differences(subject, original, is_given=True)
         tally.summaries.append(found.summary)
         tally.add(subject.name if is_several else "", found.problems, found.findings)
     tally.tried += [count(len(runs), "input set")] * is_several

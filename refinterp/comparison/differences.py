@@ -1,25 +1,25 @@
 """One input set: where the converted model computes something else than the original."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from refinterp.checking.subject import Subject
 from refinterp.checking.summary import Summary
+from refinterp.comparison.cautions import about_bodies, about_declared_types, about_types
 from refinterp.comparison.evidence import Evidence
 from refinterp.comparison.likeness import in_type, is_close, is_telling, unit_of
 from refinterp.comparison.originals.interface import Entry, Original
-from refinterp.comparison.repair import READS_SIZES, repaired
+from refinterp.comparison.repair import computing, repaired
 from refinterp.comparison.walk import Walk
 from refinterp.diagnosis.cautions import about_judgements
 from refinterp.diagnosis.problem import Problem, conversion_of, problem_of
 from refinterp.errors import InvalidNode
 from refinterp.judge.judgement import Judgement
-from refinterp.model.dtypes import type_name
 from refinterp.model.extract import ancestors
-from refinterp.model.graph import Model, Node, subgraphs
+from refinterp.model.graph import Node
 from refinterp.model.values import Trace, typed
-from refinterp.results import Caution, Finding, Kind, NodeScore, Place
+from refinterp.results import Finding, Kind, NodeScore, Place
 
 
 @dataclass(frozen=True)
@@ -30,35 +30,25 @@ class Differences:
     summary: Summary
 
 
-def differences(subject: Subject, original: Original) -> Differences:
-    """Raises `Rejected`."""
+def differences(subject: Subject, original: Original, *, is_given: bool = False) -> Differences:
+    """Raises `Rejected`. Only for a set that `is_given`, and not made up later, does it matter what rounding does."""
     feeds = subject.feeds.values
     walk = repaired(Walk(subject.oracle, feeds, original.run(feeds)))
     cases = [walk.evidence(name, walk.pairs[name]) for name in walk.assumed]
     judgements = {evidence.name: evidence.judged() for evidence in cases}
     failed = [evidence for evidence in cases if not judgements[evidence.name].passed]
     right = walk.pairs.keys() - {evidence.name for evidence in failed}
-    vouched = {node for name in right for node in _computing(walk.model, name, walk.pairs)}
+    vouched = {node for name in right for node in computing(walk.model, name, walk.pairs)}
     problems = [_problem(walk, evidence, judgements[evidence.name], vouched, feeds) for evidence in failed]
     findings = list(_about_results(walk))
     scores = list(_scores(walk, problems))
     reached = frozenset(f"{owner}/{label}/" for bodies in walk.entered.values() for owner, label in bodies)
-    cautions = [*_about_types(walk), *_about_bodies(walk, reached), *about_judgements(list(judgements.values()))]
+    cautions = [*about_types(walk), *about_bodies(walk, reached), *about_judgements(list(judgements.values()))]
+    cautions += about_declared_types(walk, feeds) if is_given and not problems else ()
     judged = sum(score.status != "unchecked" for score in scores)
     return Differences(
         problems, findings, Summary(scores, judged, None, None, cautions, reached, (), subject.feeds.notes)
     )
-
-
-def _computing(model: Model, name: str, paired: Container[str]) -> list[Node]:
-    """The tensor's segment, less what lies behind a node that reads only sizes."""
-    found, pending = dict[Node, None](), [model.producers[name]] if name in model.producers else []
-    while pending:
-        if (node := pending.pop()) not in found:
-            found[node] = None
-            reads = () if node.op_type in READS_SIZES else node.reads
-            pending += [model.producers[each] for each in reads if each in model.producers and each not in paired]
-    return sorted(found, key=model.position.__getitem__)
 
 
 def _problem(walk: Walk, evidence: Evidence, judgement: Judgement, vouched: Container[Node], feeds: Trace) -> Problem:
@@ -66,7 +56,7 @@ def _problem(walk: Walk, evidence: Evidence, judgement: Judgement, vouched: Cont
     is_fault = judgement.status == "wrong" or isinstance(judgement.error, InvalidNode)
     problem = (conversion_of if is_fault else problem_of)(evidence.oracle, evidence.trace, judgement)
     equal = _equal_on_the_way(walk, evidence)
-    *earlier, last = _computing(walk.model, evidence.name, {*walk.pairs, *equal})
+    *earlier, last = computing(walk.model, evidence.name, {*walk.pairs, *equal})
     nodes = (*(node for node in earlier if node not in vouched and node.op_type != "Constant"), last)
     entries = walk.index.before(evidence.match.entry, walk.taken.union(equal.values()))
     source = tuple(dict.fromkeys(entry.place for entry in entries if entry.place))
@@ -105,24 +95,3 @@ def _scores(walk: Walk, problems: Sequence[Problem]) -> Iterator[NodeScore]:
     for node in (node for node in model.nodes if node.writes):
         usual: Kind | Literal["right"] = "unchecked" if node in unjudged else "right"
         yield NodeScore(node.name, node.op_type, kinds.get(node, usual))
-
-
-def _about_types(walk: Walk) -> Iterator[Caution]:
-    """The judge allows each node the rounding of its own type, so a coarser type than the original's must be told."""
-    taken = walk.taken
-    for name, match in walk.pairs.items():
-        entries = walk.index.before(match.entry, taken)
-        coarsest = max((entry.value.dtype for entry in entries), key=unit_of)
-        for node in _computing(walk.model, name, walk.pairs):
-            for each in walk.values.keys() & node.writes:
-                own, original = walk.values[each].dtype, match.entry.value.dtype if each == name else coarsest
-                if unit_of(own) > unit_of(original) > 0 and (walk.run.is_exact or own.itemsize < 4):
-                    message = f"computed in {type_name(own)}, where the original has {type_name(original)}"
-                    yield Caution("imprecise", (node.name,), f"{message}; the loss of precision is not judged")
-
-
-def _about_bodies(walk: Walk, reached: Collection[str]) -> Iterator[Caution]:
-    for node in walk.model.nodes:
-        for path in (f"{node.name}/{label}/" for label, _ in subgraphs(node.proto)):
-            if path not in reached:
-                yield Caution("unreached", (path,), "no input reached this body, so it was not compared")

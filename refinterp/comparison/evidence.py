@@ -2,13 +2,16 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
 
 from refinterp.checking.choices import held_to_choice
-from refinterp.comparison.index import Match
-from refinterp.comparison.likeness import has_long_digits, is_rounded, near_limit, unit_of
+from refinterp.comparison.index import Index, Match, laid_out_as_entry
+from refinterp.comparison.likeness import has_long_digits, is_numeric, is_rounded, near_limit, unit_of
+from refinterp.comparison.originals.interface import Entry
+from refinterp.judge.compare import compare
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import decide, screen
 from refinterp.judge.verdicts import judge
@@ -17,6 +20,7 @@ from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.lowering import Format, Lowering
 from refinterp.model.values import Trace, Typed, narrow, typed
+from refinterp.oracle.allowances.expected import Expectation
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 
@@ -33,7 +37,9 @@ class Evidence:
     """What the segment reads, and the original's value for `name`, in the declared types."""
     read: Mapping[str, Typed]
     match: Match
-    is_exact: bool
+    index: Index
+    taken: Container[Entry]
+    """The original's tensors at which its own segment starts."""
 
     @classmethod
     def of(
@@ -42,8 +48,8 @@ class Evidence:
         name: str,
         match: Match,
         values: Mapping[str, Typed],
-        paired: Container[str],
-        is_exact: bool,
+        paired: Mapping[str, Match],
+        index: Index,
     ) -> Self:
         """`values` holds the converted model's tensors, of which those that are `paired` are the original's."""
         model = oracle.model
@@ -54,9 +60,10 @@ class Evidence:
         read = {each: values[each] if each in values else typed(model.weights[each]) for each in boundary(nodes)}
         trace = {each: narrow(value) for each, value in read.items() if each in values}
         own, declared = match.value.dtype, type_name(match.entry.value.dtype)
-        if not is_exact and declared in _LOWERINGS and unit_of(match.entry.value.dtype) > unit_of(own):
+        if not index.run.is_exact and declared in _LOWERINGS and unit_of(match.entry.value.dtype) > unit_of(own):
             oracle = oracle.admitting([Lowering(cast(Format, declared), "the original's type")])
-        return cls(oracle, name, nodes, trace | {name: narrow(match.value)}, read, match, is_exact)
+        taken = {each.entry for each in paired.values()} - {match.entry}
+        return cls(oracle, name, nodes, trace | {name: narrow(match.value)}, read, match, index, taken)
 
     def passes_quickly(self) -> bool:
         """Within what the last node alone may round."""
@@ -65,8 +72,13 @@ class Evidence:
         return is_judged and screened.worst.passed
 
     def decided(self) -> Judgement:
-        """Both tests, against the twin of the whole segment. There is no appeal."""
-        return self._closed(decide(self.oracle, self.trace, [self.name], Evaluation(blurred=self._blurred())))
+        """Both tests, against the twin of the whole segment, or else against that of the original's segment."""
+        judgement = self._closed(decide(self.oracle, self.trace, [self.name], Evaluation(blurred=self._blurred())))
+        if judgement.status != "wrong" or not judgement.worst.mismatch or self._own is None:
+            return judgement
+        value = laid_out_as_entry(self._own, self.match)
+        is_honest = value is not None and self.index.run.could_give(self.match.entry, value, self.taken)
+        return Judgement(judgement.node, "right") if is_honest else judgement
 
     def judged(self) -> Judgement:
         """With the appeals. An original that ran in float64 used no imprecise technique, so that one is not heard."""
@@ -74,13 +86,35 @@ class Evidence:
         if decided.status != "wrong":
             return decided
         appealed = self._closed(*judge(self.oracle, self.trace, [self.name]))
-        is_heard = appealed.status == "right" or (appealed.status == "imprecise" and not self.is_exact)
+        is_heard = appealed.status == "right" or (appealed.status == "imprecise" and not self.index.run.is_exact)
         return appealed if is_heard else decided
 
+    @cached_property
+    def _own(self) -> Typed | None:
+        """What the segment gives in float64."""
+        [outcome] = self.oracle.expect(self.nodes, self.read, [self.name], allowances=False)
+        return None if outcome.error else outcome.expected[self.name].value
+
     def _closed(self, judgement: Judgement) -> Judgement:
-        """Where the spec leaves elements open, a runtime may give anything. A conversion may not."""
-        is_open = judgement.status != "wrong" and judgement.open
-        return held_to_choice(self.oracle, self.trace, judgement) if is_open else judgement
+        """Takes back the liberties that a runtime has, and a conversion has not."""
+        if judgement.status == "wrong" or self._own is None:
+            return judgement
+        if judgement.rule.random:
+            return Judgement(
+                judgement.node, "unchecked", judgement.comparisons, "its random values are not the original's"
+            )
+        if self._has_no_rounding():
+            comparison = compare(self.name, self.trace[self.name], Expectation(self._own, [0.0]))
+            if not comparison.passed and judgement.rule.objection is None:
+                return Judgement(judgement.node, "wrong", (comparison,), "the original computes it without floats")
+        return held_to_choice(self.oracle, self.trace, judgement) if judgement.open else judgement
+
+    def _has_no_rounding(self) -> bool:
+        """Whether the original's segment has only whole numbers, in which no difference is rounding."""
+        if not self.index.run.is_exact or is_float(self.match.value.dtype) or not is_numeric(self.match.value.data):
+            return False
+        entries = self.index.before(self.match.entry, self.taken)
+        return not any(is_float(each.value.dtype) for entry in entries for each in (entry, *entry.parents))
 
     def _blurred(self) -> frozenset[str]:
         """What stands for any value that rounds to it.

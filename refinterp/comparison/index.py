@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from refinterp.comparison.likeness import gap, in_type, is_numeric, layouts, near_limit, signature
 from refinterp.comparison.originals.interface import Entry, Run
-from refinterp.model.values import Typed
+from refinterp.model.values import Typed, identical, widen
 
 _SAME_SUM = 1e-12
 
@@ -30,12 +32,27 @@ def aligned(entry: Entry, own: Typed, *, rearrange: bool = True) -> Match | None
     return min(matches, key=lambda match: match.gap, default=None)
 
 
+def laid_out_as_entry(own: Typed, match: Match) -> Typed | None:
+    """Undoes for `own` the change of layout that made the match from its entry."""
+    data = match.entry.value.data
+    if not is_numeric(own.data) or not is_numeric(data) or own.data.shape != match.value.data.shape:
+        return None
+    positions = np.arange(data.size).reshape(data.shape)
+    for form, order in zip(layouts(data, own.data.shape), layouts(positions, own.data.shape), strict=True):
+        if identical(widen(form), widen(match.value.data)):
+            restored = np.empty(data.size, own.data.dtype)
+            restored[order] = own.data
+            return Typed(restored.reshape(data.shape), own.dtype)
+    return None
+
+
 def is_same_sum(a: float, b: float) -> bool:
     return abs(a - b) <= _SAME_SUM * a
 
 
 class Index:
     def __init__(self, run: Run) -> None:
+        self.run = run
         self._order = {entry: position for position, entry in enumerate(run.entries)}
         self._sums = {entry: signature(entry.value.data) for entry in run.entries if is_numeric(entry.value.data)}
         self._by_size: dict[int, list[Entry]] = {}

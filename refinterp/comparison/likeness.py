@@ -86,13 +86,10 @@ def is_close(own: Typed, other: Typed, unit: float) -> bool:
     if not isinstance(own.data, np.ndarray) or not is_float(own.dtype):
         return identical(widen(own.data), widen(other.data))
     a, b = widen(own.data).reshape(-1), widen(other.data).reshape(-1)
-    sizes = np.abs(_sample(b))
-    sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
-    floor = unit * np.median(sizes) if sizes.size else 0.0  # for what float64 itself loses where terms cancel
     with np.errstate(all="ignore"):
         for start in range(0, a.size, _CHUNK):
             x, y = a[start : start + _CHUNK], b[start : start + _CHUNK]
-            is_near = np.abs(x - y) <= 2 * unit * (np.minimum(np.abs(x), np.abs(y)) + floor)
+            is_near = np.abs(x - y) <= 2 * unit * np.minimum(np.abs(x), np.abs(y))
             if not is_near.all() and not (is_near | (x == y) | (np.isnan(x) & np.isnan(y))).all():
                 return False
     return True

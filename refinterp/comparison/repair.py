@@ -5,7 +5,7 @@ original is put in its place on trial. It is the counterpart if the nodes that f
 """
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from refinterp import progress
 from refinterp.comparison.index import Match, aligned
@@ -14,7 +14,7 @@ from refinterp.comparison.originals.interface import Entry
 from refinterp.comparison.walk import Walk
 from refinterp.model.dtypes import is_float
 from refinterp.model.extract import ancestors, boundary
-from refinterp.model.graph import Node
+from refinterp.model.graph import Model, Node
 
 READS_SIZES = ("Shape", "Size")
 _REARRANGES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand")
@@ -44,6 +44,17 @@ def repaired(walk: Walk) -> Walk:
             elif walk.effort.evaluations - since < patience and (better := _with_counterpart(walk, node, name)):
                 walk, since = better, walk.effort.evaluations
     return walk
+
+
+def computing(model: Model, name: str, paired: Container[str]) -> list[Node]:
+    """The tensor's segment, less what lies behind a node that reads only sizes."""
+    found, pending = dict[Node, None](), [model.producers[name]] if name in model.producers else []
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = None
+            reads = () if node.op_type in READS_SIZES else node.reads
+            pending += [model.producers[each] for each in reads if each in model.producers and each not in paired]
+    return sorted(found, key=model.position.__getitem__)
 
 
 def _settles(walk: Walk, name: str) -> bool:

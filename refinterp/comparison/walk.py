@@ -99,7 +99,7 @@ class Walk:
         return aligned(entry, own, rearrange=False) or Match(entry, in_type(entry.value, own.dtype))
 
     def evidence(self, name: str, match: Match) -> Evidence:
-        return Evidence.of(self.oracle, name, match, self.values, self.pairs, self.run.is_exact)
+        return Evidence.of(self.oracle, name, match, self.values, self.pairs, self.index)
 
     def _step(self, node: Node) -> None:
         names = [name for name in node.writes if name not in self.pairs]

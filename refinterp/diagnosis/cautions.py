@@ -1,6 +1,6 @@
 """What a user should know of a result that is no fault."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -97,8 +97,7 @@ def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Tra
     """For a target with no fault. Whatever then parts its outputs from those of float64 is rounding."""
     types = [x.dtype for x in leaves([*trace.values(), *oracle.model.weights.values()]) if is_float(x.dtype)]
     types += [lowering.dtype for lowering in oracle.lowerings if lowering.format != "int8"]
-    unit = max(precision(dtype).unit for dtype in [FLOAT32, *types])
-    threshold = min(max(_SENSITIVE, 100 * unit), 0.1)
+    threshold = notable_error(types)
     for name in (name for name in oracle.model.outputs if name in survey.outputs and name in outputs):
         effect = effect_on(oracle.model, name, narrow(survey.outputs[name]), outputs[name])
         if effect.flips_a_label or effect.size > threshold:
@@ -107,6 +106,12 @@ def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Tra
                 (node for node, error in errors.items() if error > threshold / 10), oracle.model.producers[name]
             )
             yield Caution("sensitive", (node.name,), f"honest rounding {effect.text}")
+
+
+def notable_error(types: Iterable[np.dtype]) -> float:
+    """Of the outputs of a model that has these float types."""
+    unit = max(precision(dtype).unit for dtype in [FLOAT32, *types])
+    return min(max(_SENSITIVE, 100 * unit), 0.1)
 
 
 def _names(nodes: Sequence[Node] | dict[Node, None]) -> tuple[str, ...]:

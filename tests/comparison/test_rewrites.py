@@ -177,7 +177,7 @@ def halved(model):
 def test_a_model_in_float16_passes_with_a_caution():
     result = compared(blocks(), halved(blocks()))
     assert result.verdict == "pass"
-    assert {caution.kind for caution in result.cautions} == {"imprecise"}
+    assert "imprecise" in {caution.kind for caution in result.cautions}
 
 
 def test_a_weight_that_is_two_percent_off_shows_in_float16():
@@ -222,3 +222,53 @@ def test_a_finite_mask_stands_for_an_infinite_one_until_it_covers_a_whole_row(di
     result = compared(*models, {"x": normal(8, 8, seed=1), "visible": np.tri(8, k=diagonal, dtype=bool)})
     assert result.verdict == verdict
     assert all("mask" in group for group in groups(result))
+
+
+def test_a_huge_mask_over_most_of_a_tensor_hides_no_fault_in_the_rest():
+    mask = np.where(np.arange(32) < 3, 0, np.finfo(F32).min).astype(F32)
+    models = (with_body("s = Mul(a, k) m = Add(s, mask) z = Softmax(m)", mask=mask, k=F32(k)) for k in (0.25, 0.2501))
+    assert groups(compared(*models)) == [["s"]]
+
+
+@pytest.mark.parametrize(("base", "verdict"), [(10_000, "pass"), (10_001, "fail")])
+def test_a_table_that_was_folded_in_float32_may_have_the_rounding_of_its_steps(base, verdict):
+    def angles(base):
+        return np.arange(512, dtype=F32)[:, None], (base ** -np.linspace(0, 1, 8)).astype(F32)
+
+    head, (positions, rates) = "g (float[512,8] x) => (float[512,8] y)", angles(10_000)
+    original = parse(
+        f"{head} {{ a = Mul(positions, rates) c = Cos(a) y = Mul(x, c) }}", positions=positions, rates=rates
+    )
+    folded = parse(f"{head} {{ y = Mul(x, c) }}", c=np.cos(np.multiply(*angles(base))))
+    assert compared(original, folded).verdict == verdict
+
+
+@pytest.mark.parametrize(("alpha", "verdict"), [(1 / 6, "pass"), (0.16667, "fail")])
+def test_the_original_is_allowed_its_own_rounding_where_terms_cancel(alpha, verdict):
+    head = "g (float[4096] x) => (float[4096] y)"
+    original = parse(f"{head} {{ y = HardSigmoid<alpha={alpha}>(x) }}")
+    body = "a = Add(x, three) c = Clip(a, zero, six) y = Div(c, six)"
+    converted = parse(f"{head} {{ {body} }}", **numbers(three=3, zero=0, six=6))
+    assert compared(original, converted, normal(4096) * 3).verdict == verdict
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(0, "pass"), (2**30, "fail")])
+def test_whole_numbers_may_go_through_floats_only_if_they_stay_exact(start, verdict):
+    head = "g (int64[64] x) => (int64[64] y)"
+    original = parse(f"{head} {{ y = Add(x, k) }}", k=np.array(3))
+    converted = parse(f"{head} {{ f = Cast<to=1>(x) s = Add(f, k) y = Cast<to=7>(s) }}", k=F32(3))
+    assert compared(original, converted, np.arange(64) + start).verdict == verdict
+
+
+def test_a_formula_that_overflows_only_in_its_own_type_is_a_caution():
+    original, converted = with_body("z = Softplus(a)"), with_body("e = Exp(a) p = Add(e, k) z = Log(p)", k=F32(1))
+    assert compared(original, converted, normal(4, 32)).cautions == ()
+    [caution] = compared(original, converted, normal(4, 32) * 60).cautions
+    assert (caution.kind, caution.nodes) == ("sensitive", ("z",))
+    assert "finite" in caution.message
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1.0, "pass"), (5.0, "incomplete")])
+def test_other_random_values_are_no_pass(scale, verdict):
+    models = (with_body(f"r = RandomNormalLike<scale={each}>(a) z = Add(a, r)") for each in (1.0, scale))
+    assert compared(*models).verdict == verdict

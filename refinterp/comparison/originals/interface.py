@@ -1,7 +1,7 @@
 """What a comparison needs from an original."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +41,8 @@ class Run:
     """It was computed in float64, and not in the declared types."""
     unknown: Mapping[str, str] = field(default_factory=dict)
     """The outputs that the original has no value for, each with the reason."""
+    could_give: Callable[[Entry, Typed, Container[Entry]], bool] = field(default=lambda *_: False)
+    """Whether the original's own rounding could give this value for the entry, starting from those other entries."""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """An ONNX model as the original. The oracle runs it."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import partial
 
-from refinterp.comparison.likeness import in_type
+from refinterp.comparison.likeness import in_type, is_rounded
 from refinterp.comparison.originals.interface import Entry, Original, Port, Rejected, Run
 from refinterp.comparison.ports import paired, paired_inputs, ports_of, require_fitting
 from refinterp.errors import BadInput, RefinterpError
+from refinterp.judge.segments import decide
 from refinterp.model.analysis import constant_nodes
 from refinterp.model.dtypes import FLOAT64, type_name
-from refinterp.model.extract import ancestors
+from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Model, Node
-from refinterp.model.values import Trace, Typed, typed
+from refinterp.model.values import Trace, Typed, narrow, typed
+from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
 from refinterp.results import Place
 
@@ -47,7 +50,20 @@ class OnnxOriginal(Original):
             name: Entry(typed(model.weights[name]), Place(name)) for name in model.weights.keys() & model.outputs
         }
         results = {name: entries[port.name] for name, port in self._outputs.items() if port.name in entries}
-        return Run(list(entries.values()), inputs, results, is_exact=True, unknown=_reasons(self._outputs, errors))
+        unknown, could_give = _reasons(self._outputs, errors), partial(self._could_give, entries)
+        return Run(list(entries.values()), inputs, results, is_exact=True, unknown=unknown, could_give=could_give)
+
+    def _could_give(self, entries: Mapping[str, Entry], entry: Entry, value: Typed, start: Container[Entry]) -> bool:
+        """A converter that folds nodes runs them in their own types, so it is judged as a runtime of them would be."""
+        model, name = self._oracle.model, entry.hint
+        if name not in model.producers or value.dtype != entry.value.dtype:
+            return False
+        known = {each: x.value for each, x in entries.items() if x in start or each in model.inputs}
+        read = {each: known[each] for each in boundary(ancestors(model, [name], known)) if each in known}
+        trace = {each: narrow(x) for each, x in (*read.items(), (name, value))}
+        blurred = frozenset(each for each, x in read.items() if not is_rounded(x))
+        judgement = decide(self._oracle, trace, [name], Evaluation(blurred=blurred))
+        return judgement.status == "right" and not judgement.open and not judgement.rule.random
 
 
 def _fed(port: Port, data: object) -> Typed:
