@@ -1,7 +1,7 @@
 """Puts a segment of the converted model before the judge, with the original's tensors around it."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, cast
 
@@ -100,9 +100,7 @@ class Evidence:
         if judgement.status == "wrong" or self._own is None:
             return judgement
         if judgement.rule.random:
-            return Judgement(
-                judgement.node, "unchecked", judgement.comparisons, "its random values are not the original's"
-            )
+            return replace(judgement, status="unchecked", reason="its random values are not the original's")
         if self._has_no_rounding():
             comparison = compare(self.name, self.trace[self.name], Expectation(self._own, [0.0]))
             if not comparison.passed and judgement.rule.objection is None:

@@ -268,7 +268,7 @@ def test_a_formula_that_overflows_only_in_its_own_type_is_a_caution():
     assert "finite" in caution.message
 
 
-@pytest.mark.parametrize(("scale", "verdict"), [(1.0, "pass"), (5.0, "incomplete")])
+@pytest.mark.parametrize(("scale", "verdict"), [(1.0, "pass"), (1.1, "incomplete"), (50.0, "fail")])
 def test_other_random_values_are_no_pass(scale, verdict):
     models = (with_body(f"r = RandomNormalLike<scale={each}>(a) z = Add(a, r)") for each in (1.0, scale))
     assert compared(*models).verdict == verdict
