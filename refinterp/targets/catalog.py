@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -86,8 +87,14 @@ class Framework:
     external_data: bool = True
     slowness: float = 1
     """Multiplies the default timeout."""
+    slow_options: Mapping[str, float] = field(default_factory=dict)
+    """By option, a further factor that applies when it does not have its default."""
     rewrites: Sequence[str] = ()
     precision: Sequence[PrecisionOption] = ()
+
+    def slowness_with(self, settings: Mapping[str, str]) -> float:
+        changed = (key for key, value in settings.items() if value != self.defaults.get(key))
+        return self.slowness * math.prod(self.slow_options.get(key, 1) for key in changed)
 
     def function(self, name: str) -> str:
         return f"{self.folder}.{self.module}:{name}"

@@ -16,7 +16,7 @@ from refinterp.targets.workers.worker import Held
 class OnnxTarget(WorkerTarget):
     def __init__(self, choice: Choice, options: Mapping[str, str], python: str | None, timeout: float | None) -> None:
         self.settings, self.options = choice.settings(options), choice.worker_options(options)
-        super().__init__(choice, python, timeout, choice.framework.function("describe"), self.options)
+        super().__init__(choice, self.settings, python, timeout, choice.framework.function("describe"), self.options)
         self.files = ModelFiles(self.worker.scratch.folder, external_data=choice.framework.external_data)
 
     @property

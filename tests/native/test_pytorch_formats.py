@@ -6,7 +6,9 @@ import pytest
 
 import refinterp
 from refinterp.sweep.sources import find_models
+from refinterp.targets import validate_target
 from refinterp.targets.native import family_of
+from refinterp.targets.workers.patience import Patience
 from tests.cli.harness import refinterp as command
 from tests.cli.harness import save
 
@@ -35,6 +37,12 @@ def test_another_file_of_torchs_gets_advice(tmp_path, member, advice):
     for words in ("check model.pt", "convert model.pt -o out.onnx"):
         done = command(tmp_path, words)
         assert (done.returncode, advice in " ".join(done.stderr.split())) == (2, True)
+
+
+def test_a_compiler_gets_minutes_before_it_counts_as_hung():
+    slowness = validate_target("pytorch").framework.slowness_with
+    eager, compiled = (Patience(None, slowness({"backend": name})).seconds(4, 0) for name in ("eager", "inductor"))
+    assert eager < 60 and compiled > 300
 
 
 def test_the_target_takes_no_onnx_file(tmp_path):

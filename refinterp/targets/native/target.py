@@ -56,7 +56,7 @@ class NativeTarget(WorkerTarget):
             "float64": in_float64,
         }
         self._native_names = {name: native for layer in model.layers for name, native in layer.tensors.items()}
-        super().__init__(choice, python, timeout, f"{self._module}:describe", self._request)
+        super().__init__(choice, self._options, python, timeout, f"{self._module}:describe", self._request)
         self.notes += model.notes
 
     @property

@@ -19,10 +19,18 @@ SCRIPT_SECONDS = 120.0
 
 
 class WorkerTarget(Target):
-    def __init__(self, choice: Choice, python: str | None, timeout: float | None, describe: str, request: Any) -> None:
+    def __init__(
+        self,
+        choice: Choice,
+        settings: Mapping[str, str],
+        python: str | None,
+        timeout: float | None,
+        describe: str,
+        request: Any,
+    ) -> None:
         self.name, self.framework, self.notes = choice.name, choice.framework, []
         self.worker = Worker(self.name, environment_for(choice, python), describe, request)
-        self._patience = Patience(timeout, choice.framework.slowness)
+        self._patience = Patience(timeout, choice.framework.slowness_with(settings))
         self._required_version = choice.version if python else None
         self._description: dict[str, Any] = {}
 
