@@ -56,4 +56,5 @@ def test_live_modules(folder):
         inputs = "--inputs mask.npz" * (name == "masked_row")
         done = refinterp(folder, f"compare {name}.pt2 {name}.onnx {inputs} --python", torch_python())
         assert done.returncode == (name in FAULTS), done.stdout + done.stderr
-        assert name == "sound" or FAULTS[name][2] in " ".join(done.stdout.split()), done.stdout
+        assert ("conversion:" in done.stdout) == ("live_modules.py:" in done.stdout) == (name in FAULTS), done.stdout
+        assert done.stdout.count("conversion:") <= 1, done.stdout
