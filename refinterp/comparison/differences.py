@@ -19,7 +19,7 @@ from refinterp.judge.judgement import Judgement
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace, typed
-from refinterp.results import Finding, Kind, NodeScore, Place
+from refinterp.results import Caution, Finding, Kind, NodeScore, Place
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Differences:
 
 
 def differences(subject: Subject, original: Original, *, is_given: bool = False) -> Differences:
-    """Raises `Rejected`. Only for a set that `is_given`, and not made up later, does it matter what rounding does."""
+    """Raises `Rejected`. Only a set that `is_given`, and not made up by a further look, has cautions."""
     feeds = subject.feeds.values
     walk = repaired(Walk(subject.oracle, feeds, original.run(feeds)))
     cases = [walk.evidence(name, walk.pairs[name]) for name in walk.assumed]
@@ -43,8 +43,10 @@ def differences(subject: Subject, original: Original, *, is_given: bool = False)
     findings = list(_about_results(walk))
     scores = list(_scores(walk, problems))
     reached = frozenset(f"{owner}/{label}/" for bodies in walk.entered.values() for owner, label in bodies)
-    cautions = [*about_types(walk), *about_bodies(walk, reached), *about_judgements(list(judgements.values()))]
-    cautions += about_declared_types(walk, feeds) if is_given and not problems else ()
+    cautions: list[Caution] = []
+    if is_given:
+        cautions += [*about_types(walk), *about_bodies(walk, reached), *about_judgements(list(judgements.values()))]
+        cautions += () if problems else about_declared_types(walk, feeds)
     judged = sum(score.status != "unchecked" for score in scores)
     return Differences(
         problems, findings, Summary(scores, judged, None, None, cautions, reached, (), subject.feeds.notes)

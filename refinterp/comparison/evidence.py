@@ -97,11 +97,11 @@ class Evidence:
 
     def _closed(self, judgement: Judgement) -> Judgement:
         """Takes back the liberties that a runtime has, and a conversion has not."""
-        if judgement.status == "wrong" or self._own is None:
+        if judgement.status == "wrong":
             return judgement
         if judgement.rule.random:
             return replace(judgement, status="unchecked", reason="its random values are not the original's")
-        if self._has_no_rounding():
+        if self._has_no_rounding() and self._own is not None:
             comparison = compare(self.name, self.trace[self.name], Expectation(self._own, [0.0]))
             if not comparison.passed and judgement.rule.objection is None:
                 return Judgement(judgement.node, "wrong", (comparison,), "the original computes it without floats")
