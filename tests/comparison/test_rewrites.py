@@ -272,3 +272,12 @@ def test_a_formula_that_overflows_only_in_its_own_type_is_a_caution():
 def test_other_random_values_are_no_pass(scale, verdict):
     models = (with_body(f"r = RandomNormalLike<scale={each}>(a) z = Add(a, r)") for each in (1.0, scale))
     assert compared(*models).verdict == verdict
+
+
+@pytest.mark.parametrize(("element", "dtype", "lost"), [("float", "f4", 0.001), ("float16", "f2", 0.1)])
+def test_the_room_of_an_open_element_hides_no_small_update_that_was_lost(element, dtype, lost):
+    text = 'g ({0}[6] x) => ({0}[3] y) {{ y = ScatterElements<reduction="{1}">(zeros, indices, x) }}'
+    weights = {"zeros": np.zeros(3, dtype), "indices": np.array([0, 0, 1, 1, 2, 2])}
+    models = (parse(text.format(element, kind), **weights) for kind in ("add", "none"))
+    [finding] = compared(*models, np.array([lost, 1] * 3, dtype)).findings
+    assert (finding.kind, finding.mismatch.worst.got) == ("conversion", 1)
