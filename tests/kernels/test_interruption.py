@@ -1,9 +1,12 @@
 """Ctrl-C in a kernel. Each piece of work would take hours, though its operands are views of a few bytes."""
 
+import itertools
 import signal
 import subprocess
 import sys
+import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -128,6 +131,41 @@ def test_long_kernels_from_several_threads():
     with ThreadPoolExecutor(3) as pool:
         sums = list(pool.map(lambda _: CpuKernels().reduce("sum", x, (1,)).ravel().tolist(), range(3)))
     assert sums == [[row * x.shape[1] for row in range(64)]] * 3
+
+
+def interrupt_at(step):
+    """A trace function that raises KeyboardInterrupt at one line of a wait, after the kernel's thread has started."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        callers = {outer.f_code for outer, _ in traceback.walk_stack(frame)}
+        if event == "line" and threading.Thread.start.__code__ not in callers and next(lines) == step:
+            raise KeyboardInterrupt
+        return trace
+
+    return trace
+
+
+def test_the_kernels_thread_ends_wherever_the_interruption_falls(monkeypatch):
+    monkeypatch.setattr(interruption, "_GLANCE", 0.001)
+    monkeypatch.setattr(interruption, "_PATIENCE", 0.01)
+    started = []
+
+    def launch(stop):
+        started.append(threading.current_thread())
+        while not stop[0]:
+            time.sleep(0.001)
+
+    for step in range(120):
+        before = sys.gettrace()
+        with pytest.raises(KeyboardInterrupt):
+            sys.settrace(interrupt_at(step))
+            interruption.run_interruptibly(launch)
+        sys.settrace(before)
+        for thread in started:
+            thread.join(PATIENCE)
+            assert not thread.is_alive(), step
+    assert len(started) > 100
 
 
 def test_an_error_on_the_kernels_thread_reaches_the_caller():

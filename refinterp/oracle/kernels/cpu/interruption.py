@@ -6,7 +6,8 @@ another thread, and the caller waits for it in Python.
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -27,22 +28,30 @@ _PATIENCE = 0.5
 def run_interruptibly(launch: Callable[[Tensor], None]) -> None:
     """Call `launch` with a stop flag, and set the flag if a signal's handler raises an exception meanwhile."""
     stop = np.zeros(1, np.int64)
-    outcome: Future[None] = Future()
+    # A Future or an Event takes its lock in Python code. An interruption there keeps it, and the thread never ends.
+    outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def run() -> None:
         try:
             launch(stop)
         except BaseException as error:
-            outcome.set_exception(error)
+            outcomes.put(error)
         else:
-            outcome.set_result(None)
+            outcomes.put(None)
 
     try:
         threading.Thread(target=run, name="refinterp-long-kernel", daemon=True).start()
-        while not outcome.done():
-            wait([outcome], _GLANCE)
+        failure = _wait_for(outcomes)
     except BaseException:
         stop[0] = 1
-        wait([outcome], _PATIENCE)
+        with suppress(Empty):
+            outcomes.get(timeout=_PATIENCE)
         raise
-    outcome.result()
+    if failure is not None:
+        raise failure
+
+
+def _wait_for(outcomes: SimpleQueue[BaseException | None]) -> BaseException | None:
+    while True:
+        with suppress(Empty):
+            return outcomes.get(timeout=_GLANCE)
