@@ -135,11 +135,11 @@ def test_long_kernels_from_several_threads():
 
 def interrupt_at(step):
     """A trace function that raises KeyboardInterrupt at one line of a wait, after the kernel's thread has started."""
-    lines = itertools.count()
+    lines, starting = itertools.count(), {threading.Thread.__init__.__code__, threading.Thread.start.__code__}
 
     def trace(frame, event, _):
         callers = {outer.f_code for outer, _ in traceback.walk_stack(frame)}
-        if event == "line" and threading.Thread.start.__code__ not in callers and next(lines) == step:
+        if event == "line" and not callers & starting and next(lines) == step:
             raise KeyboardInterrupt
         return trace
 
