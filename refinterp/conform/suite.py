@@ -8,6 +8,7 @@ import onnx
 
 from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate, opsets_of
+from refinterp.conform.generators.sketch import schema_named
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
 
@@ -40,6 +41,6 @@ def _default_number(operator: str) -> int:
     """Each attribute and each further input is a choice that an importer can get wrong."""
     if "+" in operator:
         return 2 * _LEAST_CASES
-    schema = onnx.defs.get_schema(operator)
+    schema = schema_named(operator, onnx.defs.onnx_opset_version())
     choices = len(schema.attributes) + len(schema.inputs) - 1
     return min(_LEAST_CASES + _CASES_PER_CHOICE * choices, _MOST_CASES)

@@ -17,7 +17,7 @@ from refinterp.oracle.allowances.rules import Step
 from refinterp.oracle.attributes import attributes_of
 from refinterp.oracle.context import Context, Evaluation, Scope, Subgraph
 from refinterp.oracle.registry import Operator, schema_of
-from refinterp.oracle.validation import misfit, objection_to, objection_to_call, require_meaning
+from refinterp.oracle.validation import misfit, objection_to, objection_to_call, require_known, require_meaning
 
 Binder = Callable[[Scope, Evaluation], Subgraph]
 """Closes a graph attribute over the scope of one evaluation."""
@@ -57,12 +57,14 @@ class Call:
     def __init__(self, node: Node, operator: Operator, version: int, graphs: Mapping[str, Binder]) -> None:
         self.node, self.operator, self.version, self.graphs = node, operator, version, graphs
         self.schema = schema = schema_of(operator.domain, operator.name, version)
+        if operator.schema is not None:
+            require_known(node, operator.schema)
         if schema is not None:
             require_meaning(node, schema)
         self.attributes = attributes_of(node.proto, schema)
         self._most_elements = ELEMENTS.value()
         self._passing = operator.passing(len(node.inputs))
-        self._type_sources = _type_sources(operator.domain, operator.name, version, len(node.inputs), len(node.outputs))
+        self._type_sources = _type_sources(schema, len(node.inputs), len(node.outputs))
         self._follows_first_input = any(type(x) is tuple and x[:1] == (0,) for x in self._type_sources[:1])
 
     def run(self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
@@ -155,8 +157,7 @@ def _first_type(indices: tuple[int, ...], inputs: Sequence[Typed | None]) -> np.
 
 
 @cache
-def _type_sources(domain: str, name: str, version: int, inputs: int, outputs: int) -> list[TypeSource]:
-    schema = schema_of(domain, name, version)
+def _type_sources(schema: onnx.defs.OpSchema | None, inputs: int, outputs: int) -> list[TypeSource]:
     if schema is None:
         return [tuple(range(inputs))] * outputs
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}

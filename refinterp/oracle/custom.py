@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import refinterp.oracle.ops  # noqa: F401  (registers the operators, so that the user's come later and win)
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
 from refinterp.model.graph import canonical_domain

@@ -33,6 +33,8 @@ class Operator:
     name: str
     function: Callable[..., Any]
     allowance: Rule
+    schema: onnx.defs.OpSchema | None = None
+    """For an operator of a vendor, which onnx has no schema for."""
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -65,19 +67,30 @@ REFUSED: dict[tuple[str, str], str] = {}
 """Operators that are left out on purpose, with the reason."""
 
 
-def operator(name: str, *, versions: Iterable[int], allowance: Rule, domain: str = "") -> Callable[[F], F]:
+def operator(
+    name: str, *, versions: Iterable[int], allowance: Rule, domain: str = "", schema: onnx.defs.OpSchema | None = None
+) -> Callable[[F], F]:
     """Register a function for each listed schema version. Decorators may be stacked."""
 
     def register(function: F) -> F:
-        entry = Operator(domain, name, function, allowance)
+        entry = Operator(domain, name, function, allowance, schema)
         OPERATORS.setdefault((domain, name), {}).update(dict.fromkeys(versions, entry))
         return function
 
     return register
 
 
-@cache
 def schema_of(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    """ONNX's schema, or else the one that a vendor's operator was registered with."""
+    if (standard := _standard_schema(domain, name, opset)) is not None:
+        return standard
+    versions = OPERATORS.get((domain, name), {})
+    version = max((v for v in versions if v <= opset), default=None)
+    return None if version is None else versions[version].schema
+
+
+@cache
+def _standard_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
     """None also for an opset that is newer than the installed onnx, where onnx itself would give an older schema."""
     if opset > newest_opsets().get(domain, opset):
         return None

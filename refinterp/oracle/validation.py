@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto, numpy_helper
 from onnx.defs import OpSchema
 
-from refinterp.errors import InvalidNode
+from refinterp.errors import InvalidNode, UnsupportedOperator
 from refinterp.model.dtypes import to_onnx, type_name
 from refinterp.model.graph import SMALL_WEIGHT, Node, tensor_type
 from refinterp.model.values import Typed, narrow
@@ -29,6 +29,15 @@ _FLAGS = {
 }  # fmt: skip
 """The attributes that the spec defines only for 0 and 1. Runtimes disagree on any other value."""
 _STANDS_FOR = {AttributeProto.INT: AttributeProto.FLOAT, AttributeProto.INTS: AttributeProto.FLOATS}
+
+
+def require_known(node: Node, schema: OpSchema) -> None:
+    """A vendor extends an operator without a new version, so what its schema here lacks may well be valid."""
+    unknown = [f"attribute {a.name!r}" for a in node.proto.attribute if a.name not in schema.attributes]
+    for kind, names, most in (("input", node.inputs, schema.max_input), ("output", node.outputs, schema.max_output)):
+        unknown += [f"{kind} {position}" for position, name in enumerate(names) if name and position >= most]
+    if unknown:
+        raise UnsupportedOperator(f"the oracle does not know the {unknown[0]} of {schema.name}")
 
 
 def require_meaning(node: Node, schema: OpSchema) -> None:

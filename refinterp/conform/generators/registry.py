@@ -1,6 +1,6 @@
 """A generator adds nodes to a sketch. The schemas decide the opsets and the element types that it is run with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from random import Random
@@ -9,13 +9,15 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 
-from refinterp.conform.generators.sketch import FLOATS, TYPES, Sketch, allowed_types
+from refinterp.conform.generators.sketch import FLOATS, TYPES, Sketch, allowed_types, split_name
 from refinterp.errors import UnsupportedOperator
 from refinterp.judge.case import Case
 from refinterp.oracle.registry import resolve, schema_of
 
 OLDEST_OPSET = 7
 """Few importers read anything older."""
+_VENDORS_OPSET = 17
+"""The default domain's opset in a model of a vendor's operator."""
 _FLOAT32_SHARE = 0.6
 
 Draw: TypeAlias = Callable[[Sketch], object]
@@ -24,18 +26,21 @@ Draw: TypeAlias = Callable[[Sketch], object]
 @dataclass(frozen=True)
 class Generator:
     draw: Draw
-    only_floats: bool
+    types: Sequence[type]
 
 
 GENERATORS: dict[str, Generator] = {}
-"""By operator. A chain is named by its operators, joined with "+"."""
+"""By operator. A chain is named by its operators, joined with "+". A vendor's operator has its domain in front."""
 
 
-def generator(names: str, *, only_floats: bool = False) -> Callable[[Draw], Draw]:
-    """`only_floats` is for operators that take integers too, but don't say how to round them."""
+def generator(names: str, *, only_floats: bool = False, types: Sequence[type] = TYPES) -> Callable[[Draw], Draw]:
+    """`only_floats` is for operators that take integers too, but don't say how to round them.
+
+    `types` is for a vendor's operators, whose schemas here admit any number.
+    """
 
     def register(draw: Draw) -> Draw:
-        GENERATORS.update(dict.fromkeys(names.split(), Generator(draw, only_floats)))
+        GENERATORS.update(dict.fromkeys(names.split(), Generator(draw, FLOATS if only_floats else types)))
         return draw
 
     return register
@@ -44,7 +49,7 @@ def generator(names: str, *, only_floats: bool = False) -> Callable[[Draw], Draw
 def generate(operator: str, random: Random, name: str = "case") -> Case:
     entry, parts = GENERATORS[operator], operator.split("+")
     opset = random.choice(opsets_of(operator))
-    types = [t for t in (FLOATS if entry.only_floats else TYPES) if t in allowed_types(parts[0], opset)]
+    types = [t for t in entry.types if t in allowed_types(parts[0], opset)]
     types = [t for t in types if all(t in allowed_types(part, opset) for part in parts)] or types
     dtype = np.float32 if np.float32 in types and random.random() < _FLOAT32_SHARE else random.choice(types)
     sketch = Sketch(random, operator, opset, np.dtype(dtype))
@@ -58,6 +63,8 @@ def opsets_of(operator: str) -> list[int]:
 
     There is none for an operator that is newer than the installed onnx.
     """
+    if split_name(operator)[0]:
+        return [_VENDORS_OPSET]
     found: dict[tuple[int, ...], int] = {}
     for opset in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
         schemas = [schema_of("", part, opset) for part in operator.split("+")]

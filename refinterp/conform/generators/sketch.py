@@ -17,6 +17,7 @@ from refinterp.model.graph import tensor_type
 from refinterp.model.load import load_model
 from refinterp.model.values import Tensor, narrow
 from refinterp.oracle.interpreter import Interpreter
+from refinterp.oracle.registry import schema_of
 from refinterp.tensors.layout import with_output_types
 
 T = TypeVar("T")
@@ -52,9 +53,23 @@ class Constant:
 Operand: TypeAlias = str | Tensor | Constant | None
 
 
+def split_name(operator: str) -> tuple[str, str]:
+    """The domain and the name, from "Conv" or "com.microsoft.FusedConv"."""
+    domain, _, name = operator.rpartition(".")
+    return domain, name
+
+
+def schema_named(operator: str, opset: int) -> onnx.defs.OpSchema:
+    """`opset` is that of the default domain."""
+    schema = schema_of(*split_name(operator), opset)
+    if schema is None:
+        raise LookupError(f"opset {opset} has no {operator}")
+    return schema
+
+
 @cache
 def allowed_types(operator: str, opset: int, position: int = 0) -> list[type]:
-    schema = onnx.defs.get_schema(operator, opset)
+    schema = schema_named(operator, opset)
     wanted = schema.inputs[position].type_str  # onnx 1.20 can't give a formal's `types`
     names = next((c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == wanted), [wanted])
     return [t for t in TYPES if f"tensor({onnx.TensorProto.DataType.Name(to_onnx(np.dtype(t))).lower()})" in names]
@@ -109,7 +124,7 @@ class Sketch:
 
     def takes(self, name: str) -> bool:
         """Whether the (first) operator has this attribute or input at this opset."""
-        schema = onnx.defs.get_schema(self.operator.partition("+")[0], self.opset)
+        schema = schema_named(self.operator.partition("+")[0], self.opset)
         return name in schema.attributes or any(formal.name == name for formal in schema.inputs)
 
     def array(self, values: Any) -> Tensor:
@@ -149,7 +164,7 @@ class Sketch:
         Each setting becomes an attribute or an input, whichever it is at this opset, and is dropped if it is neither.
         Free attributes that are not among the settings are drawn.
         """
-        schema = onnx.defs.get_schema(operator, self.opset)
+        schema = schema_named(operator, self.opset)
         free = sorted(schema.attributes.keys() & _FREE_ATTRIBUTES.keys() - settings.keys())
         settings |= {name: self.maybe(*_FREE_ATTRIBUTES[name]) for name in free}
         formals = [formal.name for formal in schema.inputs]
@@ -166,7 +181,9 @@ class Sketch:
             if name in schema.attributes
         }
         results = [f"y{len(self._graph.node)}_{position}" for position in range(outputs)]
-        self._graph.node.append(helper.make_node(operator, names, results, **attributes))
+        self._graph.node.append(
+            helper.make_node(schema.name, names, results, domain=schema.domain or None, **attributes)
+        )
         return results[0]
 
     def tensor(self, operand: Tensor | Constant, name: str = "x") -> str:
@@ -189,6 +206,7 @@ class Sketch:
         graph.name = name
         # Before IR version 4, every initializer had to be an input too.
         ir_version = max(4, helper.find_min_ir_version_for(opsets))
+        opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in graph.node} - {""})]
         model = load_model(helper.make_model(graph, opset_imports=opsets, ir_version=ir_version))
         results = Interpreter(model).run_typed(self._feeds)
         return Case(with_output_types(model, list(map(narrow, results.values()))), self._feeds)

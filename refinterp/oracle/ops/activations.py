@@ -131,8 +131,8 @@ def _float32_constant(step: Step) -> float:
     return precision(FLOAT32).unit / step.unit
 
 
-_by_sigmoid = _gated(lambda _: 6)
-_by_gelu = _gated(lambda step: 8 + _float32_constant(step) * (step.attributes["approximate"] == "tanh"))
+by_sigmoid = _gated(lambda _: 6)
+by_gelu = _gated(lambda step: 8 + _float32_constant(step) * (step.attributes["approximate"] == "tanh"))
 
 
 def _through_gate(x: Tensor, gate: Tensor) -> Tensor:
@@ -146,12 +146,12 @@ def hard_swish(x: Tensor) -> Tensor:
     return _through_gate(x, k.div(k.maximum(k.minimum(k.add(x, 3.0), 6.0), 0.0), 6.0))
 
 
-@operator("Swish", versions=(24,), allowance=_by_sigmoid)
+@operator("Swish", versions=(24,), allowance=by_sigmoid)
 def swish(x: Tensor, *, alpha: float) -> Tensor:
     return _through_gate(x, k.sigmoid(x if alpha == 1 else k.mul(x, alpha)))
 
 
-@operator("Mish", versions=(18, 22), allowance=_by_sigmoid)
+@operator("Mish", versions=(18, 22), allowance=by_sigmoid)
 def mish(x: Tensor) -> Tensor:
     return _through_gate(x, k.tanh(softplus(x)))
 
@@ -175,7 +175,7 @@ def _normal_probability(x: Tensor) -> Tensor:
     return probability
 
 
-@operator("Gelu", versions=(20,), allowance=_by_gelu)
+@operator("Gelu", versions=(20,), allowance=by_gelu)
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if approximate == "none":
         return _through_gate(x, _normal_probability(x))
@@ -185,13 +185,13 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
     raise InvalidNode(f"approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
-@operator("GeGLU", versions=(29,), allowance=_by_gelu)
+@operator("GeGLU", versions=(29,), allowance=by_gelu)
 def geglu(a: Tensor, b: Tensor, *, approximate: str) -> Tensor:
     require_same_shape(a, b)
     return k.mul(gelu(a, approximate=approximate), b)
 
 
-@operator("SwiGLU", versions=(28,), allowance=_by_sigmoid)
+@operator("SwiGLU", versions=(28,), allowance=by_sigmoid)
 def swiglu(a: Tensor, b: Tensor, *, alpha: float) -> Tensor:
     require_same_shape(a, b)
     return k.mul(swish(a, alpha=alpha), b)
