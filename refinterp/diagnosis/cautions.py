@@ -6,6 +6,7 @@ import numpy as np
 
 from refinterp.diagnosis.impact import effect_on
 from refinterp.diagnosis.survey import Survey, accumulated_errors, run_whole
+from refinterp.errors import RefinterpError
 from refinterp.judge.compare import BLUNT
 from refinterp.judge.judgement import Judgement, Waiver
 from refinterp.model.dtypes import FLOAT32, is_float, precision, type_name
@@ -56,11 +57,24 @@ def lowered_nodes(oracle: Oracle, lowerings: Sequence[Lowering]) -> list[Node]:
 
 
 def about_lowerings(oracle: Oracle, lowerings: Sequence[Lowering]) -> Iterator[Caution]:
-    """Only for those that reach some node."""
-    for lowering in lowerings:
-        if nodes := lowered_nodes(oracle, [lowering]):
+    """For those that reach some node, and those that nodes ask for in their attributes."""
+    reached = {lowering: lowered_nodes(oracle, [lowering]) for lowering in lowerings}
+    for node in oracle.model.nodes:
+        if own := _asked_by(oracle, node):
+            reached.setdefault(own, []).append(node)
+    for lowering, nodes in reached.items():
+        if nodes:
             what = {"int8": "int8 activations", "tf32": "TF32 products"}.get(lowering.format, lowering.format)
             yield Caution("imprecise", _names(nodes), f"judged in {what}, as {lowering.asked_by} asks for")
+
+
+def _asked_by(oracle: Oracle, node: Node) -> Lowering | None:
+    try:
+        call = oracle.linker.bind(node)
+    except RefinterpError:  # the node is not judged at all
+        return None
+    lowering = call.operator.allowance.lowering
+    return lowering(call.attributes) if lowering else None
 
 
 def about_range(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Trace) -> Iterator[Caution]:

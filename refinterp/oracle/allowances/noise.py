@@ -91,6 +91,10 @@ class NoisyKernels(Kernels):
         result = self._clean.matmul(a, b, absolute=absolute)
         return self._summed(result, self._clean.matmul(a, b, absolute=True), a.shape[-1])
 
+    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
+        """The noise of the product that follows covers the rounding of its weights."""
+        return self._clean.dequantize(codes, table, zeros, scales)
+
     def conv(
         self, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, *, absolute: bool = False
     ) -> Tensor:

@@ -168,6 +168,8 @@ class Rule:
     products: Callable[[Step], int] | None = None
     """For an operator that multiplies matrices, the number of products behind each element of its result."""
     select: "Callable[[Step], Rule] | None" = None
+    lowering: Callable[[Mapping[str, Any]], Lowering | None] | None = None
+    """Gives the lower precision that a node's own attributes ask for, if they do."""
 
     def of(self, step: Step) -> "Rule":
         """The rule that applies to this evaluation."""

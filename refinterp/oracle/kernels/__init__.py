@@ -129,6 +129,17 @@ def matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     return active().matmul(a, b, absolute=absolute)
 
 
+def dequantize(codes: Tensor, table: Tensor, zeros: Operand, scales: Operand) -> Tensor:
+    """Blocks of bytes along the last axis become (level - zero) * scale. `table` has the levels in each byte."""
+    if codes.dtype != np.uint8 or len(table) != 256:
+        raise InvalidNode(f"packed codes must be uint8, not {codes.dtype}")
+    blocks, width = codes.shape[:-1], codes.shape[-1]
+    zeros, scales = (np.broadcast_to(_float64(x), blocks).reshape(-1) for x in (zeros, scales))
+    work.spend(codes.size * table.shape[1])
+    values = active().dequantize(codes.reshape(len(zeros), width), _float64(table), zeros, scales)
+    return values.reshape(*blocks, width * table.shape[1])
+
+
 def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, *, absolute: bool = False) -> Tensor:
     """Kernels don't check bounds, so the shapes are checked here."""
     fits = x.ndim == w.ndim and w.shape[2:] == window.kernel and groups > 0

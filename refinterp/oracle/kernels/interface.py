@@ -78,6 +78,14 @@ class Kernels(ABC):
     def accumulate(self, name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
         """Inclusive running sum or product. `axis` is not negative."""
 
+    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
+        """(level - zero) * scale, for [B, bytes] of uint8 codes and a zero and a scale for each of the B blocks.
+
+        `table` is [256, L], and lists the levels that each byte stands for. The result is [B, bytes * L].
+        """
+        levels = table.take(codes, 0).reshape(len(codes), codes.shape[1] * table.shape[1])
+        return np.asarray((levels - zeros[:, None]) * scales[:, None])
+
     # The definitions below are in terms of those above. A device may fuse them, keeping the order of operations.
 
     def softmax(self, x: Tensor, axis: int) -> Tensor:

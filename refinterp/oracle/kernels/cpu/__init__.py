@@ -57,6 +57,9 @@ class CpuKernels(Kernels):
     def accumulate(self, name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
         return maps.accumulate(name, x, axis)
 
+    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
+        return maps.dequantize(codes, table, zeros, scales)
+
     def softmax(self, x: Tensor, axis: int) -> Tensor:
         if not x.size or axis != x.ndim - 1:
             return super().softmax(x, axis)
