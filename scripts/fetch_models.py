@@ -23,7 +23,10 @@ DOWNLOADS = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-TORCH_PACKAGES = ("torch==2.13.0", "transformers==5.27.1", "onnx==1.24.0", "onnxslim==0.1.99", "onnxscript==0.7.2")
+TORCH_PACKAGES = (
+    *("torch==2.13.0", "transformers==5.27.1", "onnx==1.24.0", "onnxslim==0.1.99", "onnxscript==0.7.2"),
+    *("onnxruntime==1.32.0", "onnxruntime-genai==0.18.0"),
+)
 
 
 def cache_folder() -> Path:
@@ -44,7 +47,7 @@ def export(name: str, form: str) -> Path:
 
 
 def optimised(source: Path, tool: str) -> Path:
-    """A model of the cache, after "onnxslim" or "onnxscript"."""
+    """A model of the cache, after a tool of optimise_model.py."""
 
     def make(scratch: Path) -> Path:
         path = scratch / "model.onnx"
@@ -102,10 +105,23 @@ def _halve(name: str, scratch: Path) -> Path:
     return path
 
 
+def _build(name: str, scratch: Path) -> Path:
+    """By onnxruntime-genai's builder, in the precision that ends the name. Its weights then move into the one file."""
+    import onnx
+
+    source = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-c", scratch / "cache", "--extra_options", "hf_token=false"]
+    result = ["-o", scratch / "built", "-p", name.rpartition("-")[2], "-e", "cpu"]
+    command = [torch_python(), "-m", "onnxruntime_genai.models.builder", *result, *source]
+    subprocess.run(command, check=True, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})
+    onnx.save(onnx.load(scratch / "built" / "model.onnx"), path := scratch / "model.onnx")
+    return path
+
+
 MAKERS: dict[str, Callable[[str, Path], Path]] = {
     **dict.fromkeys(("resnet50", "distilgpt2", "vit", "t5-encoder"), _export),
     **dict.fromkeys(DOWNLOADS, _download),
     **dict.fromkeys(("minilm-fp16", "t5-encoder-fp16"), _halve),
+    **dict.fromkeys(("smollm2-int4", "smollm2-fp32"), _build),
 }
 
 
