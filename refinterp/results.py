@@ -88,6 +88,12 @@ class Finding:
     """What it takes to show, such as "only when q_len is 1"."""
     source: tuple[Place, ...] = ()
     """The same place in the original model, in the order of computation."""
+    passes: tuple[str, ...] = ()
+    """The passes of the target's optimiser that are at fault."""
+    remedy: str | None = None
+    """An option that was run and removed the fault, as KEY=VALUE."""
+    advice: str = ""
+    """Where the remedy was verified and how to apply it, or else why there is none."""
 
     @property
     def is_fault(self) -> bool:

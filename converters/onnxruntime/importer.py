@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, List, Union
 
 import numpy as np
 
@@ -12,13 +12,21 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
 
 LEVELS = {
-    "disabled": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
-    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    name: getattr(ort.GraphOptimizationLevel, level)
+    for name, level in [
+        ("disabled", "ORT_DISABLE_ALL"),
+        ("basic", "ORT_ENABLE_BASIC"),
+        ("extended", "ORT_ENABLE_EXTENDED"),
+        ("layout", "ORT_ENABLE_LAYOUT"),
+        ("all", "ORT_ENABLE_ALL"),
+    ]
+    if hasattr(ort.GraphOptimizationLevel, level)
 }
+"""Those that this release has, from the lowest up."""
 NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 """The types that onnxruntime's Python API can't pass."""
+FOLDER_OPTION = "session.model_external_initializers_file_folder_path"
+"""Names the folder of the external data. Not every release that has it heeds it for a model that is given as a path."""
 
 
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
@@ -32,11 +40,18 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
         raise ValueError("optimization must be one of " + ", ".join(LEVELS))
     if not options["threads"].isdecimal():
         raise ValueError("threads must be a whole number")
-    return {"version": ort.__version__, "ir_version": _newest_ir_version()}
+    if not all(name.isidentifier() for name in disabled_passes(options)):
+        raise ValueError("disabled_optimizers must be names of passes, separated by commas")
+    description = {"version": ort.__version__, "ir_version": _newest_ir_version()}
+    if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 23):
+        description["reads_any_folder"] = True
+    elif FOLDER_OPTION not in options:
+        description["folder_option"] = FOLDER_OPTION
+    return description
 
 
 def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
-    session = _session(path, optimize, options)
+    session = open_session(path, optimize, options)
     outputs = [info.name for info in session.get_outputs()]
     matches = {info.name: NARROW_TYPE.fullmatch(info.type) for info in session.get_inputs() + session.get_outputs()}
     narrow = {name: match.group(1) for name, match in matches.items() if match}
@@ -46,7 +61,7 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     with tempfile.NamedTemporaryFile(dir=os.path.dirname(os.path.abspath(path))) as file:  # beside its external data
         file.write(_with_widening_casts(path, narrow))
         file.flush()
-        session = _session(file.name, optimize, options)
+        session = open_session(file.name, optimize, options)
     dtypes = {name: _dtype(kind) for name, kind in narrow.items()}
 
     def run(feeds: Dict[str, Any]) -> list:
@@ -58,8 +73,16 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     return run
 
 
-def _session(path: str, optimize: bool, options: Dict[str, str]) -> Any:
+def disabled_passes(options: Dict[str, str]) -> List[str]:
+    """The option is written A,B or, as in Python, ["A", "B"]."""
+    names = (name.strip(" '\"") for name in options.get("disabled_optimizers", "").strip(" []").split(","))
+    return [name for name in names if name]
+
+
+def open_session(model: Union[str, bytes], optimize: bool, options: Dict[str, str], is_verbose: bool = False) -> Any:
     settings = ort.SessionOptions()
+    if is_verbose:
+        settings.log_severity_level = 1
     settings.graph_optimization_level = LEVELS[options["optimization"] if optimize else "disabled"]
     settings.intra_op_num_threads = int(options["threads"])
     entries = {"session.intra_op.allow_spinning": "0"}  # idle threads would take the cores from other processes
@@ -71,7 +94,12 @@ def _session(path: str, optimize: bool, options: Dict[str, str]) -> Any:
         settings.add_session_config_entry(key, value)
     providers = options["providers"].split(",")
     configured = [(provider, by_provider.get(provider, {})) for provider in providers]
-    session = ort.InferenceSession(path, settings, providers=configured, enable_fallback=False)
+    if FOLDER_OPTION in options and isinstance(model, str):
+        with open(model, "rb") as file:
+            model = file.read()
+    session = ort.InferenceSession(
+        model, settings, providers=configured, enable_fallback=False, disabled_optimizers=disabled_passes(options)
+    )
     session.disable_fallback()
     for provider in set(providers) - set(session.get_providers()):
         raise RuntimeError("provider {} did not start".format(provider))

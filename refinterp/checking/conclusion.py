@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from refinterp.checking.optimiser.remedies import Remedies, find_remedies
 from refinterp.checking.settings import Settings
+from refinterp.checking.subject import Subject
 from refinterp.checking.summary import Summary
 from refinterp.diagnosis.causes import by_harm, finding_of, group_by_cause
 from refinterp.diagnosis.problem import Problem
@@ -47,15 +49,20 @@ class Tally:
             self.input_sets.setdefault(key, {})[input_set] = None
 
 
-def conclude(heading: Result, tally: Tally, target: Target, settings: Settings) -> Result:
-    """Fill in `heading`, which names the model."""
+def conclude(
+    heading: Result, tally: Tally, target: Target, settings: Settings, subject: Subject | None = None
+) -> Result:
+    """Fill in `heading`, which names the model. Remedies are looked for if there is a `subject` to try them on."""
     summaries, problems = tally.summaries, list(tally.problems.values())
     if not any(s.judged for s in summaries) and len({(problem.kind, problem.message) for problem in problems}) == 1:
         causes = [(problems, list(map(finding_of, problems)))]  # all is refused, as for an opset
     else:
         causes = group_by_cause(problems, target, explain=settings.explain)
     findings, notes = [], [*heading.notes, *(note for summary in summaries for note in summary.notes), *tally.notes]
-    for number, impact, (members, (first, *rest)) in by_harm(causes, measure=settings.explain):
+    remedies = find_remedies(problems, target, subject) if subject and settings.explain else Remedies()
+    notes += remedies.notes
+    for number, impact, (members, found) in by_harm(causes, measure=settings.explain):
+        first, *rest = map(remedies.added_to, found, members)
         first, remarks = with_reproducer(first, members[0], settings.repro)
         notes += remarks
         findings += [replace(finding, cause=number) for finding in (replace(first, impact=impact), *rest)]

@@ -62,7 +62,7 @@ class Pipeline:
             tally = self._take_steps(target, further)
         if witness and any(kind == "conversion" for kind, _ in tally.problems):
             tally.notes.append(f"the conversion is that of {witness.exporter}, and was held against {witness.name}")
-        return conclude(heading, tally, target, self._settings)
+        return conclude(heading, tally, target, self._settings, next(iter(self._subjects), None))
 
     def _open(self, spec: str) -> AbstractContextManager[Target]:
         if self._witness and self._witness.is_named_by(spec):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refinterp.results import ORIGINAL, RECORDING, Caution, Finding, Kind, Mismatch, Place, Report, Result, Worst
@@ -72,6 +72,7 @@ class Cause:
             ": ".join(filter(None, [_input_sets(self.findings), first.trigger])),
             first.caveat and f"caveat: {first.caveat}",
             next((finding.impact for finding in self.findings if finding.impact), ""),
+            *_remedies(self.findings),
             reproducer and f"reproducer: {reproducer}",
         ]
         return list(filter(None, lines))
@@ -87,6 +88,14 @@ def describe_source(places: Sequence[Place]) -> list[str]:
     listed = ", ".join(printable(name, NAME_LIMIT) for name in names[-4:])
     text = f"source: {listed}" + f" and {len(names) - 4:,} more" * (len(names) > 4)
     return [text + f" in module {', '.join(modules[-2:])}" * bool(modules), places[-1].line]
+
+
+def _remedies(findings: Sequence[Finding]) -> Iterator[str]:
+    """Findings that look alike can still be the work of different passes."""
+    for passes, remedy, advice in dict.fromkeys((f.passes, f.remedy, f.advice) for f in findings):
+        if passes:
+            yield f"the {'pass' if len(passes) == 1 else 'passes'} at fault: {', '.join(passes)}"
+        yield from (f"remedy: {remedy}" if remedy else "", advice)
 
 
 def _input_sets(findings: Sequence[Finding]) -> str:

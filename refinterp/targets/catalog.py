@@ -91,6 +91,8 @@ class Framework:
     """By option, a further factor that applies when it does not have its default."""
     rewrites: Sequence[str] = ()
     precision: Sequence[PrecisionOption] = ()
+    switches: Mapping[str, str] = field(default_factory=dict)
+    """For remedies: the `option` that turns off passes of the optimiser, and the `module` that knows them."""
 
     def slowness_with(self, settings: Mapping[str, str]) -> float:
         changed = (key for key, value in settings.items() if value != self.defaults.get(key))

@@ -13,8 +13,16 @@ from refinterp.model.graph import Node
 from refinterp.model.values import Trace
 from refinterp.results import Kind
 from refinterp.targets.interface import CannotCut, Crashed, TargetFailure
+from refinterp.targets.runner import Runner
 
 _MOST_FAILURES = 4
+
+
+def outputs_of(runner: Runner, nodes: Sequence[Node], cuts: Collection[str]) -> list[str]:
+    """What must leave the nodes: the model's outputs, the cuts, and what only other nodes read."""
+    inner = {name for node in runner.completed(nodes) for name in node.reads} - set(runner.model.outputs)
+    ends = [name for name in runner.results_of(nodes) if name in cuts or name not in inner]
+    return [name for name in ends if name in runner.used] or ends
 
 
 class OptimisedRuns:
@@ -31,11 +39,7 @@ class OptimisedRuns:
         self.failures: list[Problem] = []
 
     def outputs(self, nodes: Sequence[Node], cuts: Collection[str]) -> list[str]:
-        """What must leave the nodes: the model's outputs, the cuts, and what only other nodes read."""
-        runner = self.runner
-        inner = {name for node in runner.completed(nodes) for name in node.reads} - set(runner.model.outputs)
-        ends = [name for name in runner.results_of(nodes) if name in cuts or name not in inner]
-        return [name for name in ends if name in runner.used] or ends
+        return outputs_of(self.runner, nodes, cuts)
 
     def live(self, nodes: Sequence[Node]) -> list[Node]:
         """Constants and hidden nodes go along with whatever reads them, so a search need not consider them."""

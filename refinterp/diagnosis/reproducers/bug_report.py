@@ -34,6 +34,7 @@ def bug_report(runner: Runner, case: Case, problem: Problem, finding: Finding) -
     sections = {
         **({"Exporter": [_exporter_of(problem.oracle.model)]} if is_conversion else {}),
         "What happens": [*observed, finding.caveat * is_conversion],
+        **({"Workaround": _workaround(finding)} if finding.advice else {}),
         "Model": _listing(case),
         "Environment": environment + target.notes,
         "To reproduce": ["python reproduce.py"],
@@ -69,6 +70,10 @@ def _markdown(finding: Finding, sections: Mapping[str, Sequence[str]], closing: 
     for title, lines in sections.items():
         parts += [f"## {title}", "\n".join(f"    {printable(line)}" for line in lines if line)]
     return "\n\n".join([*parts, closing]) + "\n"
+
+
+def _workaround(finding: Finding) -> list[str]:
+    return [f"at fault: {', '.join(finding.passes)}" * bool(finding.passes), finding.remedy or "", finding.advice]
 
 
 def _about_a_runtime(*, has_layers: bool) -> str:
