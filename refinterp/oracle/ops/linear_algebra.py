@@ -46,11 +46,11 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else k.mul(x, operand_for(x, factor))
 
 
-def _gemm_terms(step: Step) -> int:
+def gemm_terms(step: Step) -> int:
     return int(step.inputs[1].shape[1 if step.attributes["transB"] else 0]) + 1
 
 
-@numeric_operator("Gemm", versions=(29,), allowance=sum_of_products(_gemm_terms))
+@numeric_operator("Gemm", versions=(29,), allowance=sum_of_products(gemm_terms))
 def gemm(
     a: Stored,
     b: Stored,
@@ -73,7 +73,7 @@ def gemm(
     return like(y, a)
 
 
-@numeric_operator("Gemm", versions=(1, 6, 7, 9, 11, 13), allowance=sum_of_products(_gemm_terms))
+@numeric_operator("Gemm", versions=(1, 6, 7, 9, 11, 13), allowance=sum_of_products(gemm_terms))
 def gemm_of_matrices(a: Stored, b: Stored, c: Tensor | None = None, *, broadcast: int = 1, **attributes: Any) -> Tensor:
     """Before opset 29 A is a matrix, and before opset 7 C is broadcast only on request."""
     if a.ndim != 2:

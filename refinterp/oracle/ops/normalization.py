@@ -39,7 +39,7 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 @dataclass(frozen=True)
-class _Rows:
+class Rows:
     """The form that all these operators share: (x - mean) / sqrt(variance + epsilon) * scale + bias."""
 
     x: Tensor
@@ -68,7 +68,7 @@ def _sum_error(magnitude: Tensor, result: Tensor, count: int, arithmetic: Arithm
     return np.asarray(sum_bound(magnitude, result / lanes(count), count, arithmetic).limit)
 
 
-def _row_bounds(rows: _Rows, step: Step, *, one_pass: bool = False) -> tuple[Bound, Tensor, Tensor]:
+def row_bounds(rows: Rows, step: Step, *, one_pass: bool = False) -> tuple[Bound, Tensor, Tensor]:
     """The result's bound, the limit of the mean, and the relative one of the deviation.
 
     They grow with mean / deviation, as the errors of two passes and of Welford's method do. The error of
@@ -98,17 +98,17 @@ def _row_bounds(rows: _Rows, step: Step, *, one_pass: bool = False) -> tuple[Bou
     return bound.reshaped(z.shape, step.result.shape), of_mean, relative
 
 
-def _one_pass_unit(rows: _Rows, inner: Arithmetic) -> float:
+def _one_pass_unit(rows: Rows, inner: Arithmetic) -> float:
     """The relative error of E[x²] and of E[x]², before they cancel."""
     accumulator = inner.unit if inner.accumulates_in_half else inner.wide_unit
     return 2 * inner.unit + 2 * math.sqrt(rows.count) * accumulator
 
 
-def _rule(arrange: Callable[..., _Rows]) -> Rule:
+def _rule(arrange: Callable[..., Rows]) -> Rule:
     """`arrange` takes the operator's inputs and attributes."""
 
     def bound(step: Step) -> Bounds:
-        of_y, of_mean, relative = _row_bounds(arrange(*map(widen, step.inputs), **step.attributes), step)
+        of_y, of_mean, relative = row_bounds(arrange(*map(widen, step.inputs), **step.attributes), step)
         return [of_y, Bound(of_mean), *(Bound(relative * inverse) for inverse in step.outputs[2:])]
 
     return Rule("normalisation", bound)
@@ -118,15 +118,15 @@ def _trailing_axes(x: Tensor, axis: int) -> tuple[int, ...]:
     return tuple(range(normalize_axis_index(axis, x.ndim), x.ndim))
 
 
-def _layers(
+def layers_of(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int
-) -> _Rows:
-    return _Rows(x, _trailing_axes(x, axis), epsilon, scale, _ZERO if bias is None else bias, float_type(stash_type))
+) -> Rows:
+    return Rows(x, _trailing_axes(x, axis), epsilon, scale, _ZERO if bias is None else bias, float_type(stash_type))
 
 
-@operator("LayerNormalization", versions=(17,), allowance=_rule(_layers))
+@operator("LayerNormalization", versions=(17,), allowance=_rule(layers_of))
 def layer_normalization(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Typed, Typed]:
-    rows, stash = _layers(*inputs, **attributes), float_type(attributes["stash_type"])
+    rows, stash = layers_of(*inputs, **attributes), float_type(attributes["stash_type"])
     y, mean, variance = rows.normalize()
     return y, Typed(mean, stash), Typed(k.div(1.0, k.sqrt(k.add(variance, rows.epsilon))), stash)
 
@@ -137,7 +137,7 @@ def _channels(x: Tensor) -> int:
     return int(x.shape[1])
 
 
-def _groups(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 0) -> _Rows:
+def groups_of(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int = 0) -> Rows:
     """Version 18, which has no `stash_type`, scales each group. Version 21 scales each channel."""
     if _channels(x) % max(num_groups, 1) or num_groups < 1:
         raise InvalidNode(f"{x.shape[1]} channels don't divide into {num_groups} groups")
@@ -146,16 +146,16 @@ def _groups(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_group
         raise InvalidNode(f"scale {list(scale.shape)} and bias {list(bias.shape)} must have the shape [{length}]")
     grouped = x.reshape(len(x), num_groups, x.shape[1] // num_groups, math.prod(x.shape[2:]))
     scale, bias = scale.reshape(num_groups, -1, 1), bias.reshape(num_groups, -1, 1)
-    return _Rows(grouped, (2, 3), epsilon, scale, bias, float_type(stash_type) if stash_type else None)
+    return Rows(grouped, (2, 3), epsilon, scale, bias, float_type(stash_type) if stash_type else None)
 
 
-@operator("GroupNormalization", versions=(18, 21), allowance=_rule(_groups))
+@operator("GroupNormalization", versions=(18, 21), allowance=_rule(groups_of))
 def group_normalization(x: Tensor, scale: Tensor, bias: Tensor, **attributes: Any) -> Tensor:
-    return _groups(x, scale, bias, **attributes).normalize()[0].reshape(x.shape)
+    return groups_of(x, scale, bias, **attributes).normalize()[0].reshape(x.shape)
 
 
-def _instances(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> _Rows:
-    return _groups(x, scale, bias, epsilon=epsilon, num_groups=_channels(x))
+def _instances(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Rows:
+    return groups_of(x, scale, bias, epsilon=epsilon, num_groups=_channels(x))
 
 
 @operator("InstanceNormalization", versions=(1, 6, 22), allowance=_rule(_instances))
@@ -172,8 +172,8 @@ def _per_channel(x: Tensor, parameters: Sequence[Tensor], spatial: int) -> list[
     return [parameter.reshape(parameter.shape + (1,) * (x.ndim - 1 - parameter.ndim)) for parameter in parameters]
 
 
-def _batch(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float, spatial: int) -> _Rows:
-    return _Rows(x, (0, *range(2, x.ndim)) if spatial else (0,), epsilon, scale, bias)
+def _batch(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float, spatial: int) -> Rows:
+    return Rows(x, (0, *range(2, x.ndim)) if spatial else (0,), epsilon, scale, bias)
 
 
 def _batch_inference_bound(step: Step) -> Bounds:
@@ -191,7 +191,7 @@ def _batch_training_bound(step: Step) -> Bounds:
     spatial, momentum = step.attributes.get("spatial", 1), step.attributes["momentum"]
     scale, bias, *_ = _per_channel(x, parameters, spatial)
     rows = _batch(x, scale, bias, step.attributes["epsilon"], spatial)
-    of_y, of_mean, relative = _row_bounds(rows, step)
+    of_y, of_mean, relative = row_bounds(rows, step)
     _, mean, variance = rows.normalize()
     saved = [of_mean, 2 * relative * (variance + rows.epsilon)]
     running = [
@@ -236,10 +236,10 @@ def _mean_variance_bound(step: Step) -> Bounds:
     """Until opset 29, the spec itself takes the variance in one pass. From then on, half types compute in float32."""
     x, legacy = step.input(0), step.version < 29
     axes = normalize_axis_tuple(step.attributes["axes"] or range(x.ndim), x.ndim)
-    rows = _Rows(x, axes, step.attributes.get("epsilon", 1e-9) ** 2)
+    rows = Rows(x, axes, step.attributes.get("epsilon", 1e-9) ** 2)
     if not legacy and step.dtype != FLOAT64:
         rows = replace(rows, stash=FLOAT32)
-    return _row_bounds(rows, step, one_pass=legacy)[0]
+    return row_bounds(rows, step, one_pass=legacy)[0]
 
 
 @operator("MeanVarianceNormalization", versions=(9, 13, 29), allowance=Rule("normalisation", _mean_variance_bound))
@@ -272,7 +272,7 @@ def _rms_bound(step: Step) -> Bounds:
 
 @operator("RMSNormalization", versions=(23,), allowance=Rule("normalisation", _rms_bound))
 def rms_normalization(x: Tensor, scale: Tensor, **attributes: Any) -> Tensor:
-    rows = _layers(x, scale, **attributes)
+    rows = layers_of(x, scale, **attributes)
     mean_square = k.div(k.reduce("sum", k.mul(x, x), rows.axes), rows.count)
     return k.mul(k.div(x, k.sqrt(k.add(mean_square, rows.epsilon))), scale)
 

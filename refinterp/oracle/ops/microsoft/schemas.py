@@ -1,6 +1,6 @@
 """onnx has no schemas for onnxruntime's operators, so each one's schema is read from its function's signature.
 
-- A positional parameter is an input, which is optional if it has a default. `*inputs` is variadic.
+- A positional parameter is an input, which is optional if it may be None. `*inputs` is variadic.
 - A keyword-only parameter is an attribute, which is required if it has no default. Its annotation is `int`, `float`,
   `str`, a `Literal` of the permitted words, or a `Sequence` of numbers. `ctx` and `absolute` are not attributes.
 - A float64 result takes the type of the input `like`. To give it another, return `Typed`.
@@ -67,7 +67,8 @@ def _input(parameter: inspect.Parameter) -> OpSchema.FormalParameter:
     if parameter.kind is parameter.VAR_POSITIONAL:
         option = _Option.Variadic
     else:
-        option = _Option.Single if parameter.default is parameter.empty else _Option.Optional
+        is_optional = parameter.default is not parameter.empty or NoneType in get_args(parameter.annotation)
+        option = _Option.Optional if is_optional else _Option.Single
     return OpSchema.FormalParameter(parameter.name, f"T_{parameter.name}", param_option=option, is_homogeneous=False)
 
 
