@@ -12,7 +12,7 @@ from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import by_sensitivity
 from refinterp.oracle.context import Context
-from refinterp.oracle.ops.attention import grouped_matmul, merge_heads, split_heads
+from refinterp.oracle.ops.attending import grouped_matmul, merge_heads, split_heads
 from refinterp.oracle.registry import operator
 
 _NEEDS = {"linear": (False, False), "gated": (True, False), "delta": (False, True), "gated_delta": (True, True)}
