@@ -1,4 +1,4 @@
-"""Why a target's makers could dispute a fault: the spec's text is silent, or ONNX contradicts it.
+"""Why a target's makers could dispute a fault: the spec's text is silent, has changed, or ONNX contradicts it.
 
 The rule is the same for every operator. A caveat must cover all that is wrong with a result, and changes no verdict.
 """
@@ -17,6 +17,7 @@ from refinterp.diagnosis.survey import overflow_in
 from refinterp.judge.case import Case, copy_of, cut_out
 from refinterp.judge.compare import compare, malformation
 from refinterp.judge.judgement import Judgement
+from refinterp.judge.misreadings import as_formerly_defined
 from refinterp.judge.segments import decide, outcome_of
 from refinterp.model.dtypes import is_float, round_to
 from refinterp.model.extract import ancestors
@@ -109,7 +110,8 @@ def _caveat_of(problem: Problem, target: Target) -> str:
             return ""
         # A target that is right without its optimiser has shown that it shares the oracle's conventions.
         convention = _convention(fault) if problem.kind == "wrong" else ""
-        return "; ".join(filter(None, (convention, _function_body(fault, target), _shape_inference(fault))))
+        found = convention, _older_definition(fault), _function_body(fault, target), _shape_inference(fault)
+        return "; ".join(filter(None, found))
 
 
 class _Fault:
@@ -176,6 +178,18 @@ def _deciding(fault: _Fault, name: str) -> list[Convention]:
                 continue
         found.append(convention)
     return found
+
+
+def _older_definition(fault: _Fault) -> str:
+    case, texts = fault.case, {}
+    for node in fault.case.model.nodes:
+        if (found := as_formerly_defined(node)) is not None:
+            older, misreading = found
+            case = misreading.change(case)
+            texts[node.op_type] = f"of {node.op_type}, in which {older.meaning}; it changed in {older.until}"
+    if not texts or fault.judge(case, fault.got).status != "right":
+        return ""
+    return f"the target follows the older definition {', and that '.join(texts.values())}"
 
 
 def _function_body(fault: _Fault, target: Target) -> str:

@@ -16,7 +16,7 @@ from refinterp.model.graph import Node
 from refinterp.model.lowering import Lowering
 from refinterp.model.values import Data, Tensor, outline, tensors_in, widen
 from refinterp.oracle.attributes import decode
-from refinterp.oracle.registry import OPERATORS, schema_of
+from refinterp.oracle.registry import OPERATORS, OlderDefinition, schema_of
 from refinterp.text import attribute_text
 
 AttrType: TypeAlias = onnx.defs.OpSchema.AttrType
@@ -42,12 +42,27 @@ def near_readings(case: Case, node: Node) -> Iterator[Misreading]:
     """The likeliest come first."""
     schema = schema_of(node.domain, node.op_type, case.model.opsets[node.domain])
     if schema is not None:
+        if (found := as_formerly_defined(node)) is not None:
+            yield found[1]
         yield from _other_opsets(node, schema)
         yield from _other_attributes(node, schema, (AttrType.INT, AttrType.FLOAT))
         yield from _other_outputs(node, schema)
         yield from _other_inputs(case, node, schema)
         yield from _other_attributes(node, schema, (AttrType.STRING, AttrType.INTS))
         yield from _ignored_attributes(node, schema)
+
+
+def as_formerly_defined(node: Node) -> tuple[OlderDefinition, Misreading] | None:
+    """The older definition of the node's operator, if it has one that would change this node."""
+    entries = OPERATORS.get((node.domain, node.op_type), {}).values()
+    older = next((entry.older for entry in entries if entry.older is not None), None)
+    if older is None or not (replaced := older.restate({a.name: decode(a) for a in node.proto.attribute})):
+        return None
+    changed = copy_of(node)
+    del changed.attribute[:]
+    changed.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name not in replaced)
+    changed.attribute.extend(helper.make_attribute(name, value) for name, value in replaced.items())
+    return older, _replacing(older.meaning, node, changed)
 
 
 def _replacing(text: str, node: Node, *new: onnx.NodeProto) -> Misreading:

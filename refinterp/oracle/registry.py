@@ -12,7 +12,7 @@ sequence. A float64 result takes the declared type that the schema ties it to. W
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -28,6 +28,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
+class OlderDefinition:
+    """A meaning that an operator had under the same version. A target that keeps it is wrong, with a caveat."""
+
+    until: str
+    meaning: str
+    """Completes "in which", and "behaves as if"."""
+    restate: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+    """From a node's attributes, those to replace so that the current definition gives that meaning. It may be none."""
+
+
+@dataclass(frozen=True)
 class Operator:
     domain: str
     name: str
@@ -35,6 +46,7 @@ class Operator:
     allowance: Rule
     schema: onnx.defs.OpSchema | None = None
     """For an operator of a vendor, which onnx has no schema for."""
+    older: OlderDefinition | None = None
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:
@@ -68,12 +80,18 @@ REFUSED: dict[tuple[str, str], str] = {}
 
 
 def operator(
-    name: str, *, versions: Iterable[int], allowance: Rule, domain: str = "", schema: onnx.defs.OpSchema | None = None
+    name: str,
+    *,
+    versions: Iterable[int],
+    allowance: Rule,
+    domain: str = "",
+    schema: onnx.defs.OpSchema | None = None,
+    older: OlderDefinition | None = None,
 ) -> Callable[[F], F]:
     """Register a function for each listed schema version. Decorators may be stacked."""
 
     def register(function: F) -> F:
-        entry = Operator(domain, name, function, allowance, schema)
+        entry = Operator(domain, name, function, allowance, schema, older)
         OPERATORS.setdefault((domain, name), {}).update(dict.fromkeys(versions, entry))
         return function
 

@@ -143,6 +143,7 @@ def group_query_attention(s: Sketch) -> None:
     cached = np.array([longest, *s.several(batch - 1, min(longest, 1), longest)])
     total, window = longest + tokens, s.pick(None, None, 1, 2, 3)
     slides = window is not None and s.chance(0.3)
+    is_counted = phase == "chunks" or (slides and batch > 1 and tokens > 1)  # a sliding cache always counts as a past
     rows = (window or 0) + s.between(0, 2) if slides else s.pick(longest, total, total + 3)
     settings = _cache(s, [batch, shared, rows, size]) if rows or s.chance() else {}
     if s.chance():
@@ -156,12 +157,12 @@ def group_query_attention(s: Sketch) -> None:
         outputs=4 if shows else 3,
         seqlens_k=_int32(cached + counts - 1),
         total_sequence_length=_int32(total),
-        query_seqlens=_int32(counts) if phase == "chunks" else None,
+        query_seqlens=_int32(counts) if is_counted else None,
         attention_bias=_attention_bias(s, batch, heads, tokens, total),
         head_sink=s.plain([heads]) if s.chance(0.2) else None,
         num_heads=heads,
         kv_num_heads=shared,
-        causal=0 if window is None and phase != "chunks" and s.chance(0.2) else None,
+        causal=0 if window is None and not is_counted and s.chance(0.2) else None,
         local_window_size=window,
         sliding_window_cache=1 if slides else None,
         qk_output=shows,

@@ -1,13 +1,13 @@
-"""The masks of onnxruntime's attention operators, as what they add to the scores."""
+"""The masks of onnxruntime's attention operators: what they add to the scores, and what they leave open."""
 
 import numpy as np
 
 from refinterp.errors import InvalidNode, UnsupportedOperator
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.allowances.stages import Stage, left_open
+from refinterp.oracle.allowances.stages import Stage, left_open, rearranged
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.attending import within_limit
+from refinterp.oracle.ops.attending import Attended, merge_heads, within_limit
 from refinterp.oracle.ops.broadcasting import require_fit
 
 FROM_FIRST_KEY = Reading(
@@ -32,8 +32,11 @@ def _unpadded(mask: Tensor, batch: int, queries: int, keys: int) -> Tensor:
         return np.asarray(mask.reshape(batch, 1, -1 if mask.size else 1, keys) > 0)
     if mask.shape in ((batch, 1), (1, 1)):
         return np.asarray(mask.reshape(-1, 1, 1, 1) > 0)
+    offsets = [np.arange(batch + 1) * length for length in (queries, keys)]
+    if mask.shape == (3 * batch + 2,) and (mask[batch:] == np.concatenate(offsets)).all():
+        mask = mask[:batch]  # the lengths, and then where each sequence's queries and keys lie in the batch
     if mask.ndim == 4 or mask.shape == (3 * batch + 2,):
-        raise UnsupportedOperator(f"onnxruntime's documents don't say how to read a mask of shape {list(mask.shape)}")
+        raise UnsupportedOperator("the oracle can't read a mask of 4 axes, or one of packed sequences")
     if mask.shape not in ((batch,), (2 * batch,)):
         raise InvalidNode(f"a mask of shape {list(mask.shape)} doesn't fit {batch} sequences of {keys} keys")
     ends, starts = mask[:batch], mask[batch:] if len(mask) > batch else np.zeros(batch, int)
@@ -67,6 +70,13 @@ def bias_of(
         return bias
     require_fit(attention_bias, shape)
     return np.asarray(bias + attention_bias)
+
+
+def shown_output(run: Attended, bias: Tensor, is_padding: Tensor | bool = False) -> Stage:
+    """A query that sees no key gives 0 in ONNX's Attention, and NaN in the subgraph that these operators replace."""
+    y = rearranged(merge_heads, run.output)
+    is_blind = merge_heads(np.broadcast_to((bias == -np.inf).all(axis=-1, keepdims=True), run.output.value.shape))
+    return left_open(y, is_blind | is_padding, lambda got: (got == 0) | np.isnan(got) | is_padding)
 
 
 def shown_scores(masked: Stage, is_hidden: Tensor, is_padding: Tensor | bool = False) -> Stage:

@@ -11,14 +11,14 @@ from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.rules import Edge, Rule, Step
 from refinterp.oracle.allowances.stages import Stage, bound_of_stages, in_stages, left_open, rearranged
 from refinterp.oracle.context import Context, Reading
-from refinterp.oracle.ops.attending import Attended, attend, merge_heads, split_heads, within_limit
+from refinterp.oracle.ops.attending import Attended, attend, split_heads, within_limit
 from refinterp.oracle.ops.broadcasting import require_fit
-from refinterp.oracle.ops.microsoft.attention_masks import shown_scores
+from refinterp.oracle.ops.microsoft.attention_masks import shown_output, shown_scores
 from refinterp.oracle.ops.microsoft.cache_codes import Code, code_of
 from refinterp.oracle.ops.microsoft.cache_layout import Layout, layout_of
 from refinterp.oracle.ops.microsoft.schemas import vendor
 from refinterp.oracle.ops.rotary import at_positions, rotated
-from refinterp.oracle.registry import Stored
+from refinterp.oracle.registry import OlderDefinition, Stored
 
 Quantisation: TypeAlias = Literal["NONE", "PER_TENSOR", "PER_CHANNEL"]
 
@@ -27,6 +27,11 @@ PROMPT_IN_FLOATS = Reading(
     "With a quantised cache, which keys and values does a first prompt see?",
     default="the quantised ones, as documented for the CPU",
     alternative="those before quantisation, as documented for CUDA",
+)
+_WIDER_WINDOW = OlderDefinition(
+    until="September 2025",
+    meaning="local_window_size did not count the query's own token",
+    restate=lambda given: {"local_window_size": size + 1} if (size := given.get("local_window_size", -1)) > 0 else {},
 )
 
 
@@ -44,8 +49,8 @@ def _heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, 
     return found
 
 
-def _positions(layout: Layout, tokens: int, position_ids: Tensor | None, *, is_prompt: bool) -> Tensor:
-    """A first prompt counts on from the first of `position_ids`. Padding has no position, and gets 0."""
+def _positions(layout: Layout, tokens: int, rows: int, position_ids: Tensor | None, *, is_prompt: bool) -> Tensor:
+    """A first prompt counts on from the first of `position_ids`. Padding may run past the last of `rows` angles."""
     positions = layout.query_positions(tokens)
     if position_ids is not None and is_prompt and position_ids.size:
         positions = positions + position_ids.flat[0]
@@ -53,7 +58,7 @@ def _positions(layout: Layout, tokens: int, position_ids: Tensor | None, *, is_p
         if position_ids.ndim != 2 or len(position_ids) != len(positions) or position_ids.shape[1] != tokens:
             raise InvalidNode(f"position_ids must have the shape {list(positions.shape)}")
         positions = position_ids
-    return np.where(np.arange(tokens) < layout.queries, positions, 0)
+    return np.where(np.arange(tokens) < layout.queries, positions, np.clip(positions, 0, rows - 1))
 
 
 def _through_cache(past: Tensor | None, new: Stage, layout: Layout, code: Code, *, as_given: bool) -> list[Stage]:
@@ -124,6 +129,7 @@ def _rule(step: Step) -> Rule:
     "GroupQueryAttention",
     allowance=replace(_PLAIN, select=_rule),
     outputs=["output", "present_key", "present_value", "output_qk"],
+    older=_WIDER_WINDOW,
 )
 @in_stages
 def group_query_attention(
@@ -190,7 +196,8 @@ def group_query_attention(
     if do_rotary:
         if cos_cache is None or sin_cache is None or cos_cache.ndim != 2:
             raise InvalidNode("do_rotary needs cos_cache and sin_cache, of 2 axes")
-        positions = _positions(layout, tokens, position_ids, is_prompt=tokens == total and query_seqlens is None)
+        is_prompt = tokens == total and query_seqlens is None
+        positions = _positions(layout, tokens, len(cos_cache), position_ids, is_prompt=is_prompt)
         angles = (*at_positions(cos_cache, sin_cache, positions), 2 * cos_cache.shape[1], rotary_interleaved)
         queries, keys = rotated(q, *angles), rotated(new_keys, *angles) if new_keys.size else keys
 
@@ -207,7 +214,7 @@ def group_query_attention(
         keys, values, bias = _with_sink(keys, values, bias, sink, num_heads)
     run = attend(queries, keys, values, bias, ctx, scale or None, softcap)
     is_padding = (np.arange(tokens) >= layout.queries)[:, :, None]
-    outputs = [left_open(rearranged(merge_heads, run.output), is_padding), present_key, present_value]
+    outputs = [shown_output(run, bias, is_padding), present_key, present_value]
     if qk_output:
         outputs.append(_shown(run, bias, layout, total, is_padding[:, None], before_softmax=qk_output == 1))
     return outputs

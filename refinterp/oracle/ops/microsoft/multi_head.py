@@ -16,7 +16,7 @@ from refinterp.oracle.allowances.sums import Terms, sum_bound
 from refinterp.oracle.context import Context
 from refinterp.oracle.ops.attending import after, attend, merge_heads, split_heads
 from refinterp.oracle.ops.gather import require_within
-from refinterp.oracle.ops.microsoft.attention_masks import bias_of, shown_scores
+from refinterp.oracle.ops.microsoft.attention_masks import bias_of, shown_output, shown_scores
 from refinterp.oracle.ops.microsoft.schemas import vendor
 from refinterp.oracle.ops.quantization import real, spread
 from refinterp.oracle.registry import Stored
@@ -119,7 +119,7 @@ def _self_attention(
     key, value = (_cached(None if past is None else past[i], new[i], length) for i in range(2))
     shape = (*query.value.shape[:3], key.value.shape[2])
     bias = bias_of(shape, mask, attention_bias, ctx, fill=mask_filter_value, causal=unidirectional, new=shape[2])
-    y = rearranged(merge_heads, attend(query, key, value, bias, ctx, scale or None).output)
+    y = shown_output(attend(query, key, value, bias, ctx, scale or None), bias)
     if ctx.output_count < 2:
         return [y]
     return [y, _present(rearranged(lambda *both: np.stack(both), key, value), past, length)]
@@ -279,4 +279,4 @@ def multi_head_attention(
         keys, values = (_of_beams(x, cache_indirection, shape[3] - new) for x in (keys, values))
     mask = bias_of(shape, key_padding_mask, attention_bias, ctx, fill=mask_filter_value, causal=unidirectional, new=new)
     run = attend(queries, keys, values, mask, ctx, scale or None)
-    return [rearranged(merge_heads, run.output), *present, shown_scores(run.masked, mask == -np.inf)]
+    return [shown_output(run, mask), *present, shown_scores(run.masked, mask == -np.inf)]

@@ -15,7 +15,7 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 from refinterp.oracle.allowances.rules import Rule
-from refinterp.oracle.registry import F, operator
+from refinterp.oracle.registry import F, OlderDefinition, operator
 
 DOMAIN = "com.microsoft"
 
@@ -34,7 +34,13 @@ _Option = OpSchema.FormalParameterOption
 
 
 def vendor(
-    name: str, *, allowance: Rule, outputs: Sequence[str] = ("Y",), like: int = 0, domain: str = DOMAIN
+    name: str,
+    *,
+    allowance: Rule,
+    outputs: Sequence[str] = ("Y",),
+    like: int = 0,
+    domain: str = DOMAIN,
+    older: OlderDefinition | None = None,
 ) -> Callable[[F], F]:
     """Register a function as one of onnxruntime's operators. All outputs but the first are optional."""
 
@@ -58,7 +64,7 @@ def vendor(
                 _attribute(p) for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in _NOT_ATTRIBUTES
             ],
         )
-        return operator(name, versions=(1,), allowance=allowance, domain=domain, schema=schema)(function)
+        return operator(name, versions=(1,), allowance=allowance, domain=domain, schema=schema, older=older)(function)
 
     return register
 
