@@ -64,8 +64,8 @@ def furthest_apart(series: Iterable[Trace]) -> tuple[list[Trace], int]:
 
 
 def _planned_repeats(subject: Subject) -> tuple[int, int]:
-    given = tensors_in([*subject.feeds.values.values(), *subject.model.weights.values()])
-    size = sum(subject.survey.sizes.values()) + sum(tensor.nbytes for tensor in given)
+    given = tensors_in(list(subject.feeds.values.values()))
+    size = sum(subject.survey.sizes.values()) + subject.model.weight_bytes + sum(tensor.nbytes for tensor in given)
     return _FEW, _MANY if size in _MIDDLING_BYTES else _FEW
 
 

@@ -109,7 +109,7 @@ def about_range(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Trace) ->
 
 def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Trace, trace: Trace) -> Iterator[Caution]:
     """For a target with no fault. Whatever then parts its outputs from those of float64 is rounding."""
-    types = [x.dtype for x in leaves([*trace.values(), *oracle.model.weights.values()]) if is_float(x.dtype)]
+    types = [x.dtype for x in (*leaves(list(trace.values())), *oracle.model.stored.values()) if is_float(x.dtype)]
     types += [lowering.dtype for lowering in oracle.lowerings if lowering.format != "int8"]
     threshold = notable_error(types)
     for name in (name for name in oracle.model.outputs if name in survey.outputs and name in outputs):

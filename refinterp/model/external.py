@@ -9,8 +9,9 @@ import onnx
 
 from refinterp.errors import BadInput
 from refinterp.model.disk import first_bytes
-from refinterp.model.tensors import from_raw, raw_size
-from refinterp.model.values import Tensor
+from refinterp.model.origins import Origin, SourceFile
+from refinterp.model.tensors import raw_size
+from refinterp.model.weights import Stored, weight_from_raw
 
 _SMALL_FILE = 2**20
 """A map holds a file descriptor, and some models have thousands of files. Those below this size are read instead."""
@@ -19,32 +20,35 @@ _SMALL_FILE = 2**20
 class ExternalData:
     def __init__(self, model_path: Path) -> None:
         self._model_path = model_path
-        self._files: dict[str, memoryview] = {}
+        self._files: dict[str, tuple[memoryview, SourceFile]] = {}
 
-    def array(self, tensor: onnx.TensorProto) -> Tensor:
-        """A view of the mapped file. Only packed or misaligned data is copied."""
-        return from_raw(tensor, self._bytes(tensor), copy=False)
+    def weight(self, tensor: onnx.TensorProto) -> Stored:
+        """A view of the mapped file. Only misaligned data and small packed data is copied."""
+        return weight_from_raw(tensor, *self._bytes(tensor), copy=False)
 
     def load_inline(self, tensor: onnx.TensorProto) -> None:
-        tensor.raw_data = bytes(self._bytes(tensor))
+        tensor.raw_data = bytes(self._bytes(tensor)[0])
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
 
-    def _bytes(self, tensor: onnx.TensorProto) -> memoryview:
+    def _bytes(self, tensor: onnx.TensorProto) -> tuple[memoryview, Origin | None]:
         needed = raw_size(tensor)
         entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, offset, length = entries.get("location", ""), entries.get("offset", "0"), entries.get("length")
         try:
             if not offset.isdecimal() or length not in (None, str(needed)):
                 raise BadInput(f"offset {offset!r} and length {length!r} don't describe its {needed:,} bytes")
-            data = self._file(location)[int(offset) :][:needed] if needed else memoryview(b"")
+            if not needed:
+                return memoryview(b""), None
+            content, file = self._file(location)
+            data = content[int(offset) :][:needed]
             if len(data) < needed:
                 raise BadInput(f"{location!r} is truncated: it ends before byte {int(offset) + needed:,}")
         except BadInput as error:
             raise BadInput(f"external data of tensor {tensor.name!r}: {error}") from None
-        return data
+        return data, Origin(file, int(offset), needed)
 
-    def _file(self, location: str) -> memoryview:
+    def _file(self, location: str) -> tuple[memoryview, SourceFile]:
         if location not in self._files:
             path = self._confined(location)
             if not os.path.exists(path):
@@ -53,7 +57,7 @@ class ExternalData:
             with path.open("rb") as file:
                 small = path.stat().st_size < _SMALL_FILE
                 content = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._files[location] = memoryview(content)
+                self._files[location] = memoryview(content), SourceFile.of(path, file.fileno())
         return self._files[location]
 
     def _confined(self, location: str) -> Path:

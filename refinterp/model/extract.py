@@ -7,6 +7,7 @@ from onnx import helper
 
 from refinterp.model.graph import Model, Node, element_type, tensor_type
 from refinterp.model.values import Data, typed
+from refinterp.model.weights import as_arrays
 
 
 def expose(model: Model, names: Iterable[str]) -> Model:
@@ -26,7 +27,7 @@ def extract(model: Model, nodes: Sequence[Node], feeds: Mapping[str, Data], outp
     graph.name = model.proto.graph.name or "segment"
     graph.node.extend(node.proto for node in nodes)
     outside = boundary(nodes)
-    weights = {name: model.weights[name] for name in outside if name in model.weights}
+    weights = as_arrays({name: model.stored[name] for name in outside if name in model.stored})
     graph.input.extend(
         helper.make_value_info(name, _type_of(model, name, feeds[name])) for name in outside if name not in weights
     )

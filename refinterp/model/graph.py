@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from refinterp.model.dtypes import from_onnx, to_onnx
 from refinterp.model.values import Tensor
+from refinterp.model.weights import Stored, as_stored, unpacked
 
 SMALL_WEIGHT = 256
 """Weights up to this many elements may be shapes or axes, so shape inference must see their values."""
@@ -81,10 +82,19 @@ class Model:
         return {node: index for index, node in enumerate(self.nodes)}
 
     @cached_property
-    def dense_weights(self) -> dict[str, Tensor]:
+    def stored(self) -> Mapping[str, Stored]:
+        """The weights with none unpacked, for whatever needs only their types and sizes."""
+        return as_stored(self.weights)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.stored.values())
+
+    @cached_property
+    def dense_weights(self) -> dict[str, Stored]:
         """The weights that `proto` does not hold."""
         sparse = {tensor.values.name for tensor in self.proto.graph.sparse_initializer}
-        return {name: array for name, array in self.weights.items() if name not in sparse}
+        return {name: array for name, array in self.stored.items() if name not in sparse}
 
     @cached_property
     def types(self) -> dict[str, onnx.TypeProto]:
@@ -94,14 +104,15 @@ class Model:
             graph = onnx.shape_inference.infer_shapes(proto).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
             graph = proto.graph
-        found = {name: tensor_type(array.dtype, array.shape) for name, array in self.weights.items()}
+        found = {name: tensor_type(array.dtype, array.shape) for name, array in self.stored.items()}
         infos = (*graph.value_info, *graph.output, *graph.input)
         return found | {info.name: info.type for info in infos if info.type.WhichOneof("value")}
 
     def to_proto(self) -> onnx.ModelProto:
         """A standalone copy with every weight inline."""
         proto = self.copy_proto()
-        proto.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in self.dense_weights.items())
+        for name, weight in self.dense_weights.items():
+            proto.graph.initializer.append(numpy_helper.from_array(unpacked(weight), name))
         return proto
 
     def copy_proto(self) -> onnx.ModelProto:
@@ -114,7 +125,7 @@ class Model:
         listed = {info.name for info in proto.graph.input}
         for name, array in self.dense_weights.items():
             if array.size <= SMALL_WEIGHT:
-                proto.graph.initializer.append(numpy_helper.from_array(array, name))
+                proto.graph.initializer.append(numpy_helper.from_array(unpacked(array), name))
             if name not in listed:
                 proto.graph.input.append(helper.make_value_info(name, tensor_type(array.dtype, array.shape)))
         return proto

@@ -22,9 +22,10 @@ from refinterp.model.dtypes import UNKNOWN_TYPE
 from refinterp.model.external import ExternalData
 from refinterp.model.foreign import recognise
 from refinterp.model.graph import Model, element_type, subgraphs
+from refinterp.model.origins import Origin, SourceFile
 from refinterp.model.parts import Initializer, Parts, parts_of_bytes, parts_of_proto
-from refinterp.model.tensors import from_raw, is_external, sparse_to_array, to_array
-from refinterp.model.values import Tensor
+from refinterp.model.tensors import is_external, sparse_to_array, to_array
+from refinterp.model.weights import Stored, as_arrays, weight_from_raw
 from refinterp.model.wiring import all_nodes, check_and_sort, check_text, initializer_names
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Model
@@ -33,30 +34,36 @@ ENDINGS = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
 """Those that only ONNX models have. Other forms of text share theirs with other programs."""
 _IR_VERSION = b"\x08"
 """Starts the first field of nearly every binary model."""
+_WORTH_MAPPING = 1 << 26
+"""The weights inside a smaller .onnx file are always copied, since a copy outlives a file that is written again."""
 
 
-def load_model(source: ModelSource) -> Model:
+def load_model(source: ModelSource, *, briefly: bool = False) -> Model:
+    """`briefly` says that the model ends with the caller's job, so the weights inside a large file may be mapped."""
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
         return _build(parts_of_proto(source), str(source.graph.name) or "model", None)
     if not isinstance(source, str | os.PathLike):
         raise BadInput(f"a model must be a path or an onnx.ModelProto, not {type(source).__name__}")
-    return _build(_parse(Path(source)), os.fspath(source), ExternalData(Path(source)))
+    parts, file = _parse(path := Path(source))
+    copy = not briefly or path.stat().st_size < _WORTH_MAPPING
+    return _build(parts, os.fspath(source), ExternalData(path), file, copy=copy)
 
 
-def _parse(path: Path) -> Parts:
+def _parse(path: Path) -> tuple[Parts, SourceFile | None]:
     start = first_bytes(path)
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
     if form not in (None, "protobuf"):
-        return parts_of_proto(_parse_text(path, form))
+        return parts_of_proto(_parse_text(path, form)), None
     if not start.startswith(_IR_VERSION) and (kind := recognise(path)):
         raise BadInput(f"{path} is not an ONNX model: it looks like {kind.what}; {kind.if_model}")
     if path.stat().st_size >= 2**31:
         raise BadInput(f"{path} is not an ONNX model: one of over 2 GB must keep its weights as external data")
     try:
         with path.open("rb") as file:
-            return parts_of_bytes(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+            source = SourceFile.of(path, file.fileno())
+            return parts_of_bytes(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))), source
     except DecodeError:
         raise BadInput(f"{path} is truncated or is not an ONNX model; download or export it again") from None
 
@@ -71,20 +78,22 @@ def _parse_text(path: Path, form: str) -> onnx.ModelProto:
         raise BadInput(f"{path} is not an ONNX model in the {form} form, as its ending says: {reason}") from None
 
 
-def _build(parts: Parts, name: str, external: ExternalData | None) -> Model:
+def _build(
+    parts: Parts, name: str, external: ExternalData | None, file: SourceFile | None = None, *, copy: bool = True
+) -> Model:
     proto, initializers = parts
     try:
         check_text(proto)
         _check_outline(proto)
-        check_and_sort(proto, [tensor.name for tensor, _ in initializers] + initializer_names(proto.graph))
+        check_and_sort(proto, [each.tensor.name for each in initializers] + initializer_names(proto.graph))
         _load_embedded_tensors(proto, external)
-        weights = {initializer.tensor.name: _weight(initializer, external) for initializer in initializers}
+        weights = {each.tensor.name: _weight(each, external, file, copy=copy) for each in initializers}
         weights |= {tensor.values.name: sparse_to_array(tensor) for tensor in proto.graph.sparse_initializer}
     except BadInput as error:
         raise type(error)(f"{name}: {error}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{name}: the file is corrupt: it has text that is not valid UTF-8") from None
-    return Model(proto, weights, name)
+    return Model(proto, as_arrays(weights), name)
 
 
 def _check_outline(proto: onnx.ModelProto) -> None:
@@ -102,12 +111,13 @@ def _check_outline(proto: onnx.ModelProto) -> None:
             raise BadInput(f"tensor {info.name!r} has the unknown element type {error}; {UNKNOWN_TYPE}") from None
 
 
-def _weight(initializer: Initializer, external: ExternalData | None) -> Tensor:
-    tensor, raw_data = initializer
+def _weight(initializer: Initializer, external: ExternalData | None, file: SourceFile | None, *, copy: bool) -> Stored:
+    tensor, raw_data, offset = initializer
     if is_external(tensor):
-        return external.array(tensor) if external else to_array(tensor)
-    # Copied, because the model's own file may be written again while the model is in use.
-    return from_raw(tensor, raw_data, copy=True) if raw_data else to_array(tensor)
+        return external.weight(tensor) if external else to_array(tensor)
+    if not raw_data:
+        return to_array(tensor)
+    return weight_from_raw(tensor, raw_data, file and Origin(file, offset, len(raw_data)), copy=copy)
 
 
 def _load_embedded_tensors(proto: onnx.ModelProto, external: ExternalData | None) -> None:

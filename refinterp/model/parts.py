@@ -17,6 +17,8 @@ class Initializer(NamedTuple):
     tensor: onnx.TensorProto
     raw_data: memoryview | None = None
     """Set if it was cut out of `tensor`."""
+    offset: int = 0
+    """Where the raw data starts in the encoded model."""
 
 
 class Parts(NamedTuple):
@@ -34,12 +36,14 @@ def parts_of_proto(model: onnx.ModelProto) -> Parts:
 def parts_of_bytes(data: memoryview) -> Parts:
     rest, graphs = _cut(data, onnx.ModelProto.GRAPH_FIELD_NUMBER)
     parts = Parts(onnx.ModelProto.FromString(rest), [])
-    for graph in graphs:
+    for graph, graph_start in graphs:
         rest, tensors = _cut(graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER)
         parts.proto.graph.MergeFromString(rest)
-        for tensor in tensors:
+        for tensor, tensor_start in tensors:
             rest, raw_data = _cut(tensor, onnx.TensorProto.RAW_DATA_FIELD_NUMBER)
-            parts.initializers.append(Initializer(onnx.TensorProto.FromString(rest), *raw_data[-1:]))
+            raw, start = raw_data[-1] if raw_data else (None, 0)
+            offset = graph_start + tensor_start + start
+            parts.initializers.append(Initializer(onnx.TensorProto.FromString(rest), raw, offset))
     return parts
 
 
@@ -49,8 +53,8 @@ def _fields(message: Message, but: str) -> dict[str, Any]:
     return {name: value.decode(errors="replace") if isinstance(value, bytes) else value for name, value in fields}
 
 
-def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
-    """An encoded message without one length-delimited field, and that field's values."""
+def _cut(message: memoryview, number: int) -> tuple[bytes, list[tuple[memoryview, int]]]:
+    """An encoded message without one length-delimited field, and that field's values with where each starts."""
     kept, values, kept_from, at = [], [], 0, 0
     while at < len(message):
         key, start = _varint(message, at)
@@ -65,7 +69,7 @@ def _cut(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
             raise DecodeError("a field is malformed or incomplete")
         if key == number << 3 | _DELIMITED:
             kept.append(message[kept_from:at])
-            values.append(message[start:end])
+            values.append((message[start:end], start))
             kept_from = end
         at = end
     return b"".join([*kept, message[kept_from:]]), values

@@ -31,13 +31,19 @@ def to_array(tensor: onnx.TensorProto) -> Tensor:
 
 def from_raw(tensor: onnx.TensorProto, data: memoryview, *, copy: bool) -> Tensor:
     """Decode a tensor whose raw data is held apart. Packed and misaligned data is always copied."""
-    dtype, shape = _layout(tensor)
-    if len(data) != raw_size(tensor):
-        raise BadInput(f"tensor {tensor.name!r} has {len(data):,} bytes, which is not {dtype} of shape {list(shape)}")
+    dtype, shape = raw_layout(tensor, data)
     if bits(dtype) < 8:
         return to_array(onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(data)))
     array = np.frombuffer(data, dtype).reshape(shape)
     return read_only(array.copy() if copy or not array.flags.aligned else array)
+
+
+def raw_layout(tensor: onnx.TensorProto, data: memoryview) -> tuple[np.dtype, Shape]:
+    """A tensor's type and shape, once its raw data is known to have the right size."""
+    dtype, shape = _layout(tensor)
+    if len(data) != raw_size(tensor):
+        raise BadInput(f"tensor {tensor.name!r} has {len(data):,} bytes, which is not {dtype} of shape {list(shape)}")
+    return dtype, shape
 
 
 def raw_size(tensor: onnx.TensorProto) -> int:

@@ -55,7 +55,8 @@ class OnnxSession(WorkerSession):
     def __init__(self, target: OnnxTarget, model: Model, optimize: bool) -> None:
         loaded = target.with_readable_ir_version(model)
         with target.worker.scratch.needing_space():
-            self._path, self._optimize = target.files.write(loaded), optimize
+            self._path, self._to_find_weights = target.files.write(loaded, target.description())
+        self._optimize = optimize
         try:
             super().__init__(target, loaded)
         except BaseException:
@@ -64,7 +65,7 @@ class OnnxSession(WorkerSession):
 
     def prepare(self) -> Held:
         target = self.target
-        arguments = str(self._path), self._optimize, target.options
+        arguments = str(self._path), self._optimize, {**target.options, **self._to_find_weights}
         return target.call(target.framework.function("prepare"), *arguments, model=self.model)
 
     def run(self, feeds: Mapping[str, Data]) -> Trace:

@@ -74,7 +74,7 @@ class Trials:
 
     def make(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
         first = self.subject
-        given = tensors_in([*first.feeds.values.values(), *first.model.weights.values()])
+        given = [*tensors_in(list(first.feeds.values.values())), *first.model.stored.values()]
         largest = max([1 << 16, *first.survey.sizes.values(), *(x.size // _GROWTH + 1 for x in given)])
         with ELEMENTS.at_most(_GROWTH * largest), ITERATIONS.at_most(_MOST_ITERATIONS):
             try:

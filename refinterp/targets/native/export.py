@@ -61,7 +61,7 @@ def open_model(
     if family := family_of(source):
         return _convert(Path(source), family, inputs, shapes or {}, allow_code, python), []
     path, data_sets = locate(source)
-    return load_model(path), data_sets
+    return load_model(path, briefly=True), data_sets
 
 
 def exporter_environment(family: Family, python: str | None = None) -> Environment:

@@ -54,7 +54,7 @@ class WorkerTarget(Target):
     def call(self, function: str | Held, *arguments: Any, model: Model, fed: Sequence[Data] = ()) -> Any:
         """Call a function in the worker. The model and the fed tensors tell how long it may take."""
         self.worker.ready()
-        size = sum(tensor.nbytes for tensor in tensors_in([*model.weights.values(), *fed]))
+        size = model.weight_bytes + sum(tensor.nbytes for tensor in tensors_in(list(fed)))
         try:
             with self._patience.request(len(model.nodes), size) as seconds:
                 return self.worker.call(function, *arguments, seconds=seconds)
