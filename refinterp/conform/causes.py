@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from refinterp.checking.optimiser.remedies import find_remedies
 from refinterp.checking.settings import Settings
+from refinterp.checking.subject import Subject
 from refinterp.conform.trial import Failure, try_case
 from refinterp.diagnosis.causes import group_by_cause
 from refinterp.diagnosis.reproducers.folder import with_reproducer
@@ -17,6 +19,7 @@ from refinterp.model.values import tensors_in
 from refinterp.oracle.registry import schema_of
 from refinterp.results import Finding
 from refinterp.targets.interface import Target
+from refinterp.tensors.feeds import Feeds
 
 Cause = list[tuple[Failure, Finding]]
 """The first stands for them all."""
@@ -32,10 +35,16 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
             causes.setdefault(key, []).extend(cause)
     findings, notes = [], []
     for number, ((failure, first), *others) in enumerate(causes.values()):
+        first = _with_remedy(first, failure, target, settings)
         first, remarks = with_reproducer(first, failure.problem, settings.repro)
         notes += remarks
         findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
     return findings, notes
+
+
+def _with_remedy(finding: Finding, failure: Failure, target: Target, settings: Settings) -> Finding:
+    subject = Subject.of(failure.case.model, Feeds(dict(failure.case.feeds)), settings)
+    return find_remedies([failure.problem], target, subject).added_to(finding, failure.problem)
 
 
 def _grouped(failures: Sequence[Failure], target: Target) -> list[Cause]:
