@@ -10,9 +10,11 @@ import numpy as np
 from refinterp.model.dtypes import is_half
 from refinterp.model.values import Tensor, is_repetitive
 from refinterp.oracle import kernels
+from refinterp.oracle.allowances.packed import int8_rounding
 from refinterp.oracle.allowances.rules import Arithmetic
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
+from refinterp.oracle.kernels.packed import Form, Packed
 
 SAMPLES = 8
 MULTIPLE = 8.0
@@ -91,9 +93,14 @@ class NoisyKernels(Kernels):
         result = self._clean.matmul(a, b, absolute=absolute)
         return self._summed(result, self._clean.matmul(a, b, absolute=True), a.shape[-1])
 
-    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
-        """The noise of the product that follows covers the rounding of its weights."""
-        return self._clean.dequantize(codes, table, zeros, scales)
+    def packed_matmul(self, a: Tensor, weight: Packed, form: Form) -> Tensor:
+        magnitude = self._clean.packed_matmul(np.abs(a), weight, "squared" if form == "squared" else "absolute")
+        return self._summed(self._clean.packed_matmul(a, weight, form), magnitude, a.shape[-1])
+
+    def through_int8(self, x: Tensor, block: int) -> Tensor:
+        """The first sample has the errors of the usual quantiser, which need not be independent."""
+        errors, deviations = int8_rounding(x, block)
+        return self._moved(x, self._noise.like(x) * deviations if self._sample else errors)
 
     def conv(
         self, x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, *, absolute: bool = False

@@ -15,9 +15,11 @@ import numpy as np
 from refinterp.errors import BadInput, InvalidNode
 from refinterp.model import work
 from refinterp.model.dtypes import FLOAT64, is_float
+from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels import forks, integers
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
+from refinterp.oracle.kernels.packed import Form, Packed
 
 Operand: TypeAlias = Tensor | float
 
@@ -129,15 +131,19 @@ def matmul(a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
     return active().matmul(a, b, absolute=absolute)
 
 
-def dequantize(codes: Tensor, table: Tensor, zeros: Operand, scales: Operand) -> Tensor:
-    """Blocks of bytes along the last axis become (level - zero) * scale. `table` has the levels in each byte."""
-    if codes.dtype != np.uint8 or len(table) != 256:
-        raise InvalidNode(f"packed codes must be uint8, not {codes.dtype}")
-    blocks, width = codes.shape[:-1], codes.shape[-1]
-    zeros, scales = (np.broadcast_to(_float64(x), blocks).reshape(-1) for x in (zeros, scales))
-    work.spend(codes.size * table.shape[1])
-    values = active().dequantize(codes.reshape(len(zeros), width), _float64(table), zeros, scales)
-    return values.reshape(*blocks, width * table.shape[1])
+def packed_matmul(a: Tensor, weight: Packed, form: Form = "plain") -> Tensor:
+    """The rows of `a`, along its last axis, by the transposed weight. `form` leaves `a` as it is."""
+    count, length = weight.shape
+    if a.shape[-1:] != (length,):
+        raise InvalidNode(f"can't multiply shapes {list(a.shape)} and {[length, count]}")
+    require_size(shape := (*a.shape[:-1], count))
+    rows = _float64(a).reshape(math.prod(a.shape[:-1]), length)
+    work.spend(len(rows) * count * length)
+    return active().packed_matmul(rows, weight, form).reshape(shape)
+
+
+def through_int8(x: Tensor, block: int) -> Tensor:
+    return active().through_int8(_float64(x), block)
 
 
 def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, *, absolute: bool = False) -> Tensor:

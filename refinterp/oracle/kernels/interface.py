@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from refinterp.model.values import Tensor
+from refinterp.oracle.kernels.packed import Form, Packed
 
 Unary: TypeAlias = Literal[
     "exp", "expm1", "log", "log1p", "sqrt", "sigmoid", "erf", "erfc",
@@ -14,6 +15,9 @@ Unary: TypeAlias = Literal[
 ]  # fmt: skip
 Binary: TypeAlias = Literal["add", "sub", "mul", "div", "pow", "max", "min"]
 Reduction: TypeAlias = Literal["sum", "prod", "max", "min"]
+
+_PANEL = 1 << 20
+"""So many packed weights are in float64 at a time."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,21 @@ class Kernels(ABC):
     def accumulate(self, name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
         """Inclusive running sum or product. `axis` is not negative."""
 
-    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
-        """(level - zero) * scale, for [B, bytes] of uint8 codes and a zero and a scale for each of the B blocks.
-
-        `table` is [256, L], and lists the levels that each byte stands for. The result is [B, bytes * L].
-        """
-        levels = table.take(codes, 0).reshape(len(codes), codes.shape[1] * table.shape[1])
-        return np.asarray((levels - zeros[:, None]) * scales[:, None])
+    def through_int8(self, x: Tensor, block: int) -> Tensor:
+        """Marks where a target may round `x` to int8, in blocks along the last axis. Only a twin's kernels do."""
+        return x
 
     # The definitions below are in terms of those above. A device may fuse them, keeping the order of operations.
+
+    def packed_matmul(self, a: Tensor, weight: Packed, form: Form) -> Tensor:
+        """[M, K] by the transpose of [N, K]. Each sum lies within one panel, so their size changes no result."""
+        count, length = weight.shape
+        result, height = np.empty((len(a), count)), max(_PANEL // max(length, 1), 1)
+        for top in range(0, count, height):
+            panel = weight.widen(rows := slice(top, top + height))
+            panel = np.abs(panel) if form == "absolute" else np.square(panel) if form == "squared" else panel
+            result[:, rows] = self.matmul(a, panel.T)
+        return result
 
     def softmax(self, x: Tensor, axis: int) -> Tensor:
         powers = self.unary("exp", self.binary("sub", x, self.reduce("max", x, (axis,))))

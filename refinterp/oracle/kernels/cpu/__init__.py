@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cpu import maps, sums
+from refinterp.oracle.kernels.cpu import codes, maps, sums
 from refinterp.oracle.kernels.cpu.host import describe_cpu
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
+from refinterp.oracle.kernels.packed import Blocks, Form, Packed
 
 __all__ = ["CpuKernels", "describe_cpu"]
 
@@ -57,8 +58,10 @@ class CpuKernels(Kernels):
     def accumulate(self, name: Literal["sum", "prod"], x: Tensor, axis: int) -> Tensor:
         return maps.accumulate(name, x, axis)
 
-    def dequantize(self, codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
-        return maps.dequantize(codes, table, zeros, scales)
+    def packed_matmul(self, a: Tensor, weight: Packed, form: Form) -> Tensor:
+        if isinstance(weight, Blocks) and codes.can_multiply(weight):
+            return codes.multiply(a, weight, form)
+        return super().packed_matmul(a, weight, form)
 
     def softmax(self, x: Tensor, axis: int) -> Tensor:
         if not x.size or axis != x.ndim - 1:

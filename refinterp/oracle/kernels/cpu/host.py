@@ -26,6 +26,10 @@ TILES = {"avx512f": Tile(8, 3, 8), "avx": Tile(6, 2, 4), "neon": Tile(6, 4, 2), 
 
 DEPTH = 256
 """The terms of a sum that are packed at a time. A tile's rows of that length fit the first-level cache."""
+PITCH = DEPTH + 8
+"""From one packed row of the left operand to the next. The gap keeps the rows in different cache sets."""
+CHUNK = 128
+"""The terms that a product with packed codes widens at a time, so that a panel fits the first-level cache."""
 BLOCK = 36 * 1024
 """The most elements in a packed block of a product's right operand, which should fit the second-level cache."""
 COLUMNS = 1024

@@ -44,16 +44,3 @@ def accumulate(name: str, x: Tensor, axis: int) -> Tensor:
     result = np.array(x, order="C")
     Job(("rows", "running", name), 1, x.size, x.shape[axis], math.prod(x.shape[axis + 1 :]), work=x.size)(result)
     return result
-
-
-def dequantize(codes: Tensor, table: Tensor, zeros: Tensor, scales: Tensor) -> Tensor:
-    result = np.empty((len(codes), codes.shape[1] * table.shape[1]))
-    job = _plan_dequantize(*codes.shape, table.shape[1])
-    job(result, *map(np.ascontiguousarray, (codes, table, zeros, scales)))
-    return result
-
-
-@lru_cache(maxsize=1024)
-def _plan_dequantize(count: int, width: int, per_byte: int) -> Job:
-    share = ceil_div(_TASK, max(width, 1))
-    return Job(("codes", "dequantize", per_byte), ceil_div(count, share), count, width, share, work=count * width)

@@ -9,7 +9,8 @@ from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.elementwise import basic_arithmetic
-from refinterp.oracle.ops.microsoft.block_weights import bytes_for, codes_in_byte, require_block_size, unpacked
+from refinterp.oracle.kernels.packed import unpack
+from refinterp.oracle.ops.microsoft.block_weights import bytes_for, require_block_size, require_codes
 from refinterp.oracle.ops.microsoft.schemas import vendor
 from refinterp.oracle.ops.quantization import real
 from refinterp.oracle.registry import Stored
@@ -43,9 +44,11 @@ def gather_block_quantized(
     """Gather, then DequantizeLinear. Uint8 data is packed along its last axis. An index out of range gives zeros."""
     axis, along = (normalize_axis_index(x, data.ndim) for x in (gather_axis, quantize_axis))
     is_packed = data.dtype == np.uint8
+    if is_packed:
+        require_codes("data", data, bits)
     if is_packed and (axis != 0 or (bits < 8 and along == 0)):
         raise InvalidNode("with uint8 data gather_axis must be 0, and below 8 bits quantize_axis must differ from it")
-    shape = (*data.shape[:-1], data.shape[-1] * (codes_in_byte(bits).shape[1] if is_packed else 1))
+    shape = (*data.shape[:-1], data.shape[-1] * (8 // bits if is_packed else 1))
     if block_size or not is_float(data.dtype):
         require_block_size(block_size)
     size = block_size or max(shape[along], 1)
@@ -59,7 +62,7 @@ def gather_block_quantized(
 
     def gathered(x: Tensor, at: Tensor, count: int) -> Tensor:
         some = x[*[slice(None)] * axis, at]
-        return unpacked(some, bits, count) if x.dtype == np.uint8 and bits < 8 else real(some)
+        return real(unpack(some, bits)[..., :count] if x.dtype == np.uint8 and bits < 8 else some)
 
     def parameter(x: Tensor) -> Tensor:
         x = np.broadcast_to(x, blocks) if is_float(data.dtype) else x

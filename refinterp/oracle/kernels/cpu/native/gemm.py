@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from refinterp.oracle.kernels.cpu import host
-from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH
+from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH, PITCH
 from refinterp.oracle.kernels.cpu.native.packing import COLUMNS, STRIP, pack_left, pack_right, pack_transposed
 from refinterp.oracle.kernels.cpu.native.primitives import (
     WORD,
@@ -42,8 +42,6 @@ from refinterp.oracle.kernels.cpu.native.vectors import (
 from refinterp.oracle.kernels.cpu.native.walks import is_contiguous, offset, tabulate, tabulate_columns
 
 ROWS, VECTORS, _ = host.tile()
-PITCH = DEPTH + 8
-"""From one packed row of the left operand to the next. The gap keeps the rows in different cache sets."""
 
 
 def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Value) -> None:
@@ -70,7 +68,7 @@ def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Va
 
 
 @primitive(types.void)
-def _tile(builder: ir.IRBuilder, rows: ir.Value, columns: ir.Value, *arguments: ir.Value) -> None:
+def tile(builder: ir.IRBuilder, rows: ir.Value, columns: ir.Value, *arguments: ir.Value) -> None:
     """Runs the smallest register tile, of an even number of rows and of whole vectors, that covers the given size."""
     pairs = builder.udiv(builder.add(rows, WORD(1)), WORD(2))
     vectors = builder.udiv(builder.add(columns, WORD(LANES - 1)), WORD(LANES))
@@ -154,7 +152,7 @@ def multiply() -> Callable[..., None]:
                     if ragged and done:
                         _copy(spare, COLUMNS, corner, width, rows, columns)
                     target, pitch = (spare, COLUMNS) if ragged else (corner, width)
-                    _tile(
+                    tile(
                         rows, columns, target, pitch, left, advance(right, j * terms), terms, done > 0, shifts, add_bias
                     )
                     if ragged:

@@ -108,16 +108,17 @@ def read_one(builder: ir.IRBuilder, address: ir.Value, format_: ir.Value) -> ir.
     return _widened(builder, format_, lambda element: emit_splat(builder, _read(builder, address, element)))
 
 
+def emit_gather(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, element: ir.Type) -> ir.Value:
+    stored = _lanes(element)(ir.Undefined)
+    for lane in range(LANES):
+        offset = builder.load(builder.gep(offsets, [WORD(lane)]))
+        stored = builder.insert_element(stored, _read(builder, builder.add(address, offset), element), INT32(lane))
+    return stored
+
+
 @primitive(vector)
 def read_scattered(builder: ir.IRBuilder, address: ir.Value, offsets: ir.Value, format_: ir.Value) -> ir.Value:
-    def gather(element: ir.Type) -> ir.Value:
-        stored = _lanes(element)(ir.Undefined)
-        for lane in range(LANES):
-            offset = builder.load(builder.gep(offsets, [WORD(lane)]))
-            stored = builder.insert_element(stored, _read(builder, builder.add(address, offset), element), INT32(lane))
-        return stored
-
-    return _widened(builder, format_, gather)
+    return _widened(builder, format_, lambda element: emit_gather(builder, address, offsets, element))
 
 
 @primitive(types.UniTuple(vector, LANES))
