@@ -36,7 +36,8 @@ def run_suite(
     targets = list(dict.fromkeys(targets)) or [DEFAULT_TARGET]
     for spec in targets:
         validate_target(spec).settings(settings.options)
-    selected, tasks, unavailable = select(operators), list[Task](), []
+    domains = set.intersection(*(set(validate_target(spec).framework.domains) for spec in targets))
+    selected, tasks, unavailable = select(operators, domains), list[Task](), []
     fingerprint = fingerprints.frameworks(targets, settings.python)
     try:
         for spec in targets:

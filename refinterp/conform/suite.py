@@ -1,32 +1,54 @@
 """Which cases there are."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from random import Random
 
 import onnx
 
 from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate, opsets_of
-from refinterp.conform.generators.sketch import schema_named
+from refinterp.conform.generators.sketch import schema_named, split_name
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
+from refinterp.oracle.ops.microsoft.schemas import DOMAIN
 
 _LEAST_CASES, _CASES_PER_CHOICE, _MOST_CASES = 12, 8, 84
 
 
-def select(names: Collection[str]) -> list[str]:
-    """The named operators and chains, and the chains made only of those operators. With no names, all."""
-    known = sorted({*filter(opsets_of, GENERATORS), *node_tests.operators()}, key=lambda name: ("+" in name, name))
-    for name in names:
-        if name in GENERATORS and name not in known:
-            raise BadInput(f"--ops: the installed onnx {onnx.__version__} does not know {name}; upgrade onnx")
-        if name not in known:
-            by_lower = {operator.lower(): operator for operator in known}
-            close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-            hint = f"did you mean {by_lower[close[0]]}?" if close else "name ONNX operators, as in Conv,MaxPool"
-            raise BadInput(f"--ops: there are no cases for {name!r}; {hint}")
-    return [name for name in known if not names or name in names or set(name.split("+")) <= set(names)]
+def select(names: Collection[str], domains: Collection[str] = ()) -> list[str]:
+    """The named operators, chains and domains, and the chains made only of those operators.
+
+    With no names, ONNX's own operators and those of the vendors' `domains`.
+    """
+    known = {*filter(opsets_of, GENERATORS), *node_tests.operators()}
+    vendors = {name: domain for name in known if (domain := _vendor_of(name))}
+    if not names:
+        chosen = {name for name in known if name not in vendors or vendors[name] in domains}
+    else:
+        chosen = {each for name in names for each in _meant_by(name, known, vendors)}
+        chosen |= {name for name in known if set(name.split("+")) <= chosen}
+    return sorted(chosen, key=lambda name: ("+" in name, name))
+
+
+def _vendor_of(operator: str) -> str:
+    """Empty for an operator of ONNX. onnxruntime keeps a few of its own in the default domain."""
+    domain, name = split_name(operator.partition("+")[0])
+    return domain or (DOMAIN if operator in GENERATORS and not onnx.defs.has(name) else "")
+
+
+def _meant_by(name: str, known: Collection[str], vendors: Mapping[str, str]) -> list[str]:
+    """A vendor's operator needs its domain in front only if ONNX has one of the same name."""
+    if name in known:
+        return [name]
+    if found := [operator for operator, domain in vendors.items() if name in (domain, split_name(operator)[1])]:
+        return found
+    if name in GENERATORS:
+        raise BadInput(f"--ops: the installed onnx {onnx.__version__} does not know {name}; upgrade onnx")
+    by_lower = {operator.lower(): operator for operator in known}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    hint = f"did you mean {by_lower[close[0]]}?" if close else "name ONNX operators, as in Conv,MaxPool"
+    raise BadInput(f"--ops: there are no cases for {name!r}; {hint}")
 
 
 def cases_of(operator: str, seed: int, number: int | None) -> list[Case]:

@@ -91,6 +91,8 @@ class Framework:
     """By option, a further factor that applies when it does not have its default."""
     rewrites: Sequence[str] = ()
     precision: Sequence[PrecisionOption] = ()
+    domains: Sequence[str] = ()
+    """The vendors' domains whose operators it means to run. `conform` then tests those by default."""
     switches: Mapping[str, str] = field(default_factory=dict)
     """For remedies: the `option` that turns off passes of the optimiser, and the `module` that knows them."""
 

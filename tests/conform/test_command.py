@@ -107,6 +107,14 @@ def test_an_empty_list_of_operators_is_not_all_of_them(tmp_path):
     assert "names no operator" in run.stderr
 
 
+def test_a_vendors_operators_are_selected_by_name_by_domain_or_for_a_target_that_has_them():
+    own = set(suite.select(["com.microsoft"]))
+    assert {"com.microsoft.MatMulNBits", "com.microsoft.Gelu", "SimplifiedLayerNormalization"} <= own
+    assert own.isdisjoint(suite.select([]))
+    assert set(suite.select([], ["com.microsoft"])) == own.union(suite.select([]))
+    assert suite.select(["Gelu", "BiasGelu"]) == ["Gelu", "com.microsoft.BiasGelu"]
+
+
 def test_a_chain_is_selected_with_all_of_its_operators():
     assert suite.select(["Pad", "MaxPool"]) == ["MaxPool", "Pad", "Pad+MaxPool"]
     assert suite.select(["Pad+MaxPool"]) == ["Pad+MaxPool"]
