@@ -1,9 +1,10 @@
 """The fault of x86 kernels without VNNI: they add pairs of uint8 by int8 products in 16 bits, which saturate."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,11 +12,13 @@ from onnx import helper
 
 from refinterp.judge.case import Case
 from refinterp.judge.misreadings import Misreading
+from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.ops.convolution import conv
+from refinterp.oracle.ops.quantization import dynamic_quantize_linear
 
 _TEXT = "pairs of uint8 by int8 products saturated at 16 bits"
 
@@ -29,66 +32,110 @@ class _Quantised:
     zero: str = ""
 
 
+@dataclass(frozen=True)
+class _Product:
+    """A node that multiplies two quantised operands. A left one in floats is quantised by the node itself."""
+
+    node: Node
+    left: _Quantised
+    right: _Quantised
+    result: tuple[str, ...] = ()
+    """The scale and the zero point, if the node quantises its result."""
+    bias: str = ""
+    """The integers that are added to the sums before that."""
+
+    @property
+    def is_conv(self) -> bool:
+        return "Conv" in self.node.op_type
+
+    def attribute(self, name: str, default: float = 0) -> Any:
+        return next((decode(attribute) for attribute in self.node.proto.attribute if attribute.name == name), default)
+
+
 def saturating_pairs(case: Case, node: Node) -> Iterator[Misreading]:
-    operands = _operands(case, node)
-    tensors = case.tensors
-    if len(operands) == 2 and all(name in tensors for x in operands for name in (x.data, x.scale, x.zero) if name):
+    product, tensors = _product_of(case, node), case.tensors
+    if product is None or product.attribute("group") > 1:
+        return
+    operands = product.left, product.right
+    if all(name in tensors for x in operands for name in (x.data, x.scale, x.zero, product.bias) if name):
         a, b = (tensors[x.data] for x in operands)
-        is_plain = a.ndim > 1 and b.ndim > 1 and np.size(tensors.get(operands[0].scale, 1)) == 1
-        is_plain &= np.ndim(tensors.get(operands[1].scale, 1)) < 2
-        if is_plain and {a.dtype.name, b.dtype.name} in ({"uint8", "int8"}, {"int8"}):
-            for channels_last in (False, True) if _is_conv(node) else (False,):
-                yield Misreading(_TEXT, partial(_saturated, node, operands[0], operands[1], channels_last))
+        is_plain = a.ndim > 1 and b.ndim > 1 and np.size(tensors.get(product.left.scale, 1)) == 1
+        is_plain &= np.ndim(tensors.get(product.right.scale, 1)) < 2
+        types = {"uint8" if is_float(a.dtype) else a.dtype.name, b.dtype.name}
+        if is_plain and types in ({"uint8", "int8"}, {"int8"}):
+            for channels_last in (False, True) if product.is_conv else (False,):
+                yield Misreading(_TEXT, partial(_saturated, product, channels_last))
 
 
-def _is_conv(node: Node) -> bool:
-    return "Conv" in node.op_type
+def _product_of(case: Case, node: Node) -> _Product | None:
+    x = [*node.inputs, *[""] * 9]
+    match node.op_type:
+        case "MatMulInteger" | "ConvInteger":
+            return _Product(node, _Quantised(x[0], zero=x[2]), _Quantised(x[1], zero=x[3]))
+        case "QLinearMatMul" | "QLinearConv":
+            return _Product(node, _Quantised(*x[:3]), _Quantised(*x[3:6]), (x[6], x[7]), x[8])
+        case "QGemm":
+            return _Product(node, _Quantised(*x[:3]), _Quantised(*x[3:6]), (x[7], x[8]) if x[7] else (), x[6])
+        case "MatMulIntegerToFloat":
+            return _Product(node, _Quantised(*x[0:6:2]), _Quantised(*x[1:6:2]))
+        case "DynamicQuantizeMatMul":
+            return _Product(node, _Quantised(x[0]), _Quantised(*x[1:4]))
+        case "MatMul" | "Gemm" | "Conv":
+            sources = [case.model.producers.get(name) for name in x[:2]]
+            operands = [_Quantised(*s.inputs) for s in sources if s and s.op_type == "DequantizeLinear"]
+            return _Product(node, operands[0], operands[1]) if len(operands) == 2 else None
+    return None
 
 
-def _operands(case: Case, node: Node) -> list[_Quantised]:
-    names = [*node.inputs, "", ""]
-    attributes = {attribute.name: attribute.i for attribute in node.proto.attribute}
-    if attributes.get("group", 1) > 1 or attributes.get("transA") or attributes.get("transB"):
-        return []
-    if node.op_type in ("MatMulInteger", "ConvInteger"):
-        return [_Quantised(names[0], zero=names[2]), _Quantised(names[1], zero=names[3])]
-    if node.op_type in ("QLinearMatMul", "QLinearConv"):
-        return [_Quantised(*names[:3]), _Quantised(*names[3:6])]
-    sources = [case.model.producers.get(name) for name in node.inputs[:2] if node.op_type in ("MatMul", "Gemm", "Conv")]
-    return [_Quantised(*source.inputs) for source in sources if source and source.op_type == "DequantizeLinear"]
-
-
-def _saturated(node: Node, left: _Quantised, right: _Quantised, channels_last: bool, case: Case) -> Case:
+def _saturated(product: _Product, channels_last: bool, case: Case) -> Case:
     """The node, followed by the addition of what its sums lose."""
-    tensors, name = case.tensors, node.writes[0]
-    a, b = tensors[left.data], tensors[right.data]
+    node, left, right, tensors = product.node, product.left, product.right, case.tensors
+    a, b, a_scale, name = tensors[left.data], tensors[right.data], tensors.get(left.scale), node.writes[0]
+    if is_float(a.dtype):
+        with k.using(k.open_device("cpu")):
+            a, a_scale, _ = dynamic_quantize_linear(widen(a))
     shift = 128 * (a.dtype == b.dtype)  # signed activations are moved into the unsigned range first
-    if _is_conv(node):
+    if product.is_conv:
         zero = float(tensors[left.zero].item()) if left.zero else 0.0
+        a = np.moveaxis(a, -1, 1) if product.attribute("channels_last") else a
         lost = _lost_by_conv(node, a.astype(np.float64) - zero, zero + shift, b, channels_last)
     else:
+        a, b = a.T if product.attribute("transA") else a, b.T if product.attribute("transB") else b
         lost = _lost(a.astype(np.int32) + shift, b.astype(np.int32))
-    if not left.scale:
+    if a_scale is None:
         return case.followed_by(name, "Add", lost.astype(np.int32))
-    per_output = (-1, *[1] * (lost.ndim - 2)) if _is_conv(node) else (-1,)
-    scale = tensors[left.scale].item() * tensors[right.scale].reshape(per_output)
-    if node.op_type.startswith("QLinear"):
+    per_output = (-1, *[1] * (lost.ndim - 2)) if product.is_conv else (-1,)
+    scale = product.attribute("alpha", 1) * a_scale.item() * tensors[right.scale].reshape(per_output)
+    if product.result:
         name = f"{name}:real"
-        case = case.with_node(node, *_in_floats(node, left, right, name))
-        lost = lost + (tensors[node.inputs[8]].reshape(per_output) if any(node.inputs[8:]) else 0)
+        case = case.with_node(node, *_in_floats(product, name, lost.ndim))
+        if product.bias:
+            lost = lost + (tensors[product.bias].reshape(per_output) if product.is_conv else tensors[product.bias])
     return case.followed_by(name, "Add", (lost * scale).astype(np.float32))
 
 
-def _in_floats(node: Node, left: _Quantised, right: _Quantised, result: str) -> list[onnx.NodeProto]:
-    """A QLinear node without its bias, as one in floats between the quantisers."""
-    a, b = f"{result}:a", f"{result}:b"
-    product = helper.make_node("Conv" if _is_conv(node) else "MatMul", [a, b], [result])
-    product.attribute.extend(node.proto.attribute)
+def _in_floats(product: _Product, result: str, rank: int) -> list[onnx.NodeProto]:
+    """A node that quantises its result, as one in floats between the quantisers, and without its bias."""
+    node, left, right = product.node, product.left, product.right
+    a, b, x, y = (f"{result}:{part}" for part in "abxy")
+    kind = "Conv" if product.is_conv else "Gemm" if node.op_type == "QGemm" else "MatMul"
+    inner = helper.make_node(kind, [x, b], [result])
+    inner.attribute.extend(attribute for attribute in node.proto.attribute if attribute.name != "channels_last")
+    order = [0, rank - 1, *range(1, rank - 1)] if product.attribute("channels_last") else None
+
+    def arranged(source: str, target: str, axes: Sequence[int] | None) -> onnx.NodeProto:
+        return helper.make_node("Transpose" if axes else "Identity", [source], [target], perm=axes)
+
+    outputs_first = product.is_conv or product.attribute("transB")
     return [
         helper.make_node("DequantizeLinear", [left.data, left.scale, left.zero], [a]),
-        helper.make_node("DequantizeLinear", [right.data, right.scale, right.zero], [b], axis=-(not _is_conv(node))),
-        product,
-        helper.make_node("QuantizeLinear", [result, *node.inputs[6:8]], node.writes),
+        helper.make_node(
+            "DequantizeLinear", [right.data, right.scale, right.zero], [b], axis=0 if outputs_first else -1
+        ),
+        arranged(a, x, order),
+        inner,
+        arranged(result, y, order and np.argsort(order).tolist()),
+        helper.make_node("QuantizeLinear", [y, *product.result], node.writes),
     ]
 
 
@@ -105,6 +152,7 @@ def _lost_by_conv(node: Node, centred: Tensor, zero: float, w: Tensor, channels_
     channels, taps = w.shape[1], math.prod(w.shape[2:])
     picks = np.tile(np.eye(taps), (channels, 1)).reshape(-1, 1, *w.shape[2:])
     attributes = {attribute.name: decode(attribute) for attribute in node.proto.attribute} | {"group": channels}
+    attributes.pop("channels_last", None)
     with k.using(k.open_device("cpu")):
         columns = conv(centred, picks, **attributes) + zero
     space = columns.shape[2:]

@@ -11,7 +11,7 @@ def has_known_bug(case):
     inputs = [case.tensors.get(name) for name in node.inputs]
     x = inputs[0]
     match node.op_type:
-        case "AveragePool" | "LpPool" | "MaxPool":  # SAME gives ceil(size / stride) windows, whatever the dilations
+        case "AveragePool" | "LpPool" | "MaxPool" | "NhwcMaxPool":  # SAME gives ceil(size / stride) windows
             return attributes.get("auto_pad", "").startswith("SAME") and max(attributes.get("dilations", [1])) > 1
         case "Attention" | "Shrink" if x.dtype == np.float64:  # it is to be computed in float64
             return True
@@ -22,10 +22,16 @@ def has_known_bug(case):
         case "ConvTranspose" if attributes.get("auto_pad", "").startswith("SAME"):  # SAME gives size * stride elements
             spans = (np.array(inputs[1].shape[2:]) - 1) * attributes.get("dilations", 1) + 1
             return "output_shape" not in attributes and any(spans < attributes.get("strides", 1))
-        case "ConvInteger" | "MatMulInteger":  # only the 32-bit sum may overflow
+        case "ConvInteger" | "MatMulInteger" | "MatMulIntegerToFloat":  # only the 32-bit sum may overflow
             return _saturates_16_bits(x, inputs[1])
-        case "QLinearConv" | "QLinearMatMul":
+        case "QLinearConv" | "QLinearMatMul" | "QGemm":
             return _saturates_16_bits(x, inputs[3])
+        case "DynamicQuantizeMatMul" | "DynamicQuantizeLSTM":
+            return any(_saturates_16_bits(np.uint8(255), w) for w in inputs[1:3] if w.itemsize == 1)
+        case "QLinearLeakyRelu" | "QLinearSigmoid":  # Y_zero_point is optional, but the process aborts without it
+            return len(inputs) < 5
+        case "QLinearSoftmax":  # the result is divided by y_scale, which need not be one over a whole number
+            return 1 / inputs[3] % 1 != 0
         case "GroupNormalization":  # the variance is that of the centred values, which an offset doesn't spoil
             return abs(x.mean(dtype=float)) > 5 * x.std(dtype=float)
         case "Loop":  # without `cond`, the body's condition is ignored

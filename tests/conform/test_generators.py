@@ -42,7 +42,15 @@ def assert_agreement(operator, random):
         assert verdicts(case.model, case.feeds, outputs) == {"right"}, onnx.printer.to_text(case.model.to_proto())
 
 
-@pytest.mark.parametrize("operator", GENERATORS)
+UNKNOWN_TO_ONNX = "SimplifiedLayerNormalization"
+"""onnxruntime keeps it in the default domain, where onnx's checker takes no stranger."""
+
+
+def test_onnxruntime_takes_the_models_that_onnx_cannot_check():
+    assert all(on_onnxruntime(generate(UNKNOWN_TO_ONNX, Random(seed))) for seed in range(4))
+
+
+@pytest.mark.parametrize("operator", [name for name in GENERATORS if name != UNKNOWN_TO_ONNX])
 def test_models_are_valid_and_onnx_infers_the_oracles_shapes(operator):
     for seed in range(4):
         case = generate(operator, Random(seed))

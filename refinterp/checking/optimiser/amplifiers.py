@@ -12,11 +12,10 @@ from refinterp.judge.judgement import Judgement
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace, tensors_in, widen
-from refinterp.oracle.allowances.rules import Edge
+from refinterp.oracle.allowances.rules import Edge, Rule
 from refinterp.targets.runner import Runner
 
 _LARGE_ANGLE = 50.0
-_REQUANTISERS = ("QuantizeLinear", "QLinearConv", "QLinearMatMul")
 
 
 def amplifier_cuts(
@@ -26,21 +25,21 @@ def amplifier_cuts(
     cuts, inexact = set[str](), set[str]()
     for node in nodes:
         rule, inputs = judgements[node].rule, runner.inputs_of(node)
-        cuts.update(inexact.intersection(_amplified(runner.model, node, rule.edge, values)))
+        cuts.update(inexact.intersection(_amplified(runner.model, node, rule, values)))
         if rule.objection is not None:  # it has many right results, so it can only be judged by itself
             cuts.update(inputs, node.writes)
         inexact -= cuts
-        if node.op_type in _REQUANTISERS:
+        if rule.requantises:
             cuts.update(node.writes)  # exposing the input would undo the very fusions that need judging
         elif node.op_type not in ("Shape", "Size") and (rule.kind != "exact" or inexact.intersection(inputs)):
             inexact.update(name for name in node.writes if _holds_floats(name, values))
     return cuts
 
 
-def _amplified(model: Model, node: Node, edge: Edge, values: Trace) -> Iterable[str]:
-    if node.op_type in _REQUANTISERS or (node.op_type.startswith("Cast") and _holds_floats(node.writes[0], values)):
+def _amplified(model: Model, node: Node, rule: Rule, values: Trace) -> Iterable[str]:
+    if rule.requantises or (node.op_type.startswith("Cast") and _holds_floats(node.writes[0], values)):
         return ()
-    if edge in (Edge.JUMP, Edge.ORDER) or node.op_type == "DynamicQuantizeLinear":
+    if rule.edge in (Edge.JUMP, Edge.ORDER) or node.op_type == "DynamicQuantizeLinear":
         return node.reads
     if node.op_type in ("Sin", "Cos", "Tan") and np.any(np.abs(widen(values.get(node.reads[0], 0))) > _LARGE_ANGLE):
         return node.reads

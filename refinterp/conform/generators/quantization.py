@@ -18,7 +18,7 @@ def zero_point(s: Sketch, dtype: type | np.dtype, shape: Shape = ()) -> Tensor:
     return np.asarray(s.numbers.integers(-5, 6, shape) + 128 * (dtype == np.uint8), dtype)
 
 
-def _codes(s: Sketch, dtype: type | np.dtype, shape: Shape) -> Tensor:
+def codes(s: Sketch, dtype: type | np.dtype, shape: Shape) -> Tensor:
     """Half of the time they are too small for a pair of products to saturate 16 bits, which would hide other faults."""
     spread = s.pick(128, 32)
     return (s.numbers.integers(-spread, spread, shape) + 128 * (dtype == np.uint8)).astype(dtype)
@@ -36,7 +36,7 @@ def quantize(s: Sketch) -> None:
         if s.takes("block_size") and s.chance(0.4):
             block, granularity = 2, list(shape)
             granularity[along] = -(-shape[along] // block)
-    x = s.terms(shape, np.float32) if s.operator == "QuantizeLinear" else _codes(s, dtype, shape)
+    x = s.terms(shape, np.float32) if s.operator == "QuantizeLinear" else codes(s, dtype, shape)
     zero = zero_point(s, dtype, granularity) if s.chance(0.8) else None
     s.node(x, scale(s, granularity), zero, axis=axis, block_size=block)
 
@@ -50,7 +50,7 @@ def quantize_dynamically(s: Sketch) -> None:
 def quantized_product(s: Sketch) -> None:
     first, second, attributes = convolution_shapes(s) if "Conv" in s.operator else (*matmul_shapes(s), {})
     types = s.dtype, np.dtype(s.pick(np.uint8, np.int8))
-    a, b = _codes(s, types[0], first), _codes(s, types[1], second)
+    a, b = codes(s, types[0], first), codes(s, types[1], second)
     a_zero, b_zero = (zero_point(s, dtype) for dtype in types)
     if s.operator.endswith("Integer"):
         s.node(a, b, s.maybe(a_zero), s.maybe(b_zero), **attributes)

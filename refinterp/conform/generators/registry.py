@@ -69,7 +69,8 @@ def opsets_of(operator: str) -> list[int]:
     for opset in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
         schemas = [schema_of("", part, opset) for part in operator.split("+")]
         versions = tuple(schema.since_version for schema in schemas if schema and not schema.deprecated)
-        if len(versions) == len(schemas) and all(_runs(part, opset) for part in operator.split("+")):
+        is_early = onnx.defs.has(operator) and not onnx.defs.has(operator, opset)  # only a vendor had it then
+        if len(versions) == len(schemas) and not is_early and all(_runs(part, opset) for part in operator.split("+")):
             found.setdefault(versions, opset)
     return list(found.values())
 

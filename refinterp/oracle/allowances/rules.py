@@ -168,6 +168,8 @@ class Rule:
     products: Callable[[Step], int] | None = None
     """For an operator that multiplies matrices, the number of products behind each element of its result."""
     select: "Callable[[Step], Rule] | None" = None
+    requantises: bool = False
+    """It rounds to a grid that is given, so that its result is where a quantised graph is cut."""
     lowering: Callable[[Mapping[str, Any]], Lowering | None] | None = None
     """Gives the lower precision that a node's own attributes ask for, if they do."""
 

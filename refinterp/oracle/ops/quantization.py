@@ -1,6 +1,6 @@
 """Linear quantisation, and the rule for results that lie near a tie."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -114,9 +114,12 @@ def _quantize_bound(step: Step) -> Bounds:
     return _quotient_bound(grid, x, scale, division, step.result)
 
 
-@operator(
-    "QuantizeLinear", versions=(10, 13, 19, 21, 23, 24, 25, 28), allowance=Rule("tie", _quantize_bound, Edge.JUMP)
-)
+def to_grid(bound: Callable[[Step], Bounds], products: Callable[[Step], int] | None = None) -> Rule:
+    """For an operator that ends by quantising its result with a scale that it is given."""
+    return Rule("tie", bound, Edge.JUMP, products=products, requantises=True)
+
+
+@operator("QuantizeLinear", versions=(10, 13, 19, 21, 23, 24, 25, 28), allowance=to_grid(_quantize_bound))
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -181,6 +184,17 @@ def _zero_point_bound(x: Tensor) -> tuple[Tensor, Bound]:
     low, scale = _dynamic_range(x)
     zero = _quantize_in_float32(-low, scale, np.zeros(()))
     return zero, _dynamic_steps(-low, scale, np.zeros(()), zero)
+
+
+def doubtful_steps(x: Tensor) -> Tensor:
+    """By how many steps honest rounding can move each element that DynamicQuantizeLinear counts from its zero point."""
+    scale, (zero, of_zero) = _dynamic_range(x)[1], _zero_point_bound(x)
+    centred, doubt = real(_quantize_in_float32(x, scale, real(zero))) - zero, np.zeros(x.shape)
+    for candidate in np.unique([zero, np.asarray(of_zero.neighbour)]):
+        codes = _quantize_in_float32(x, scale, real(candidate))
+        for other in (codes, _dynamic_steps(x, scale, candidate, codes).neighbour):
+            doubt = np.maximum(doubt, np.abs(real(other) - candidate - centred))
+    return doubt
 
 
 def _dynamic_bound(step: Step) -> Bounds:

@@ -12,43 +12,45 @@ from refinterp.model.dtypes import FLOAT32, is_float, is_representable, precisio
 from refinterp.model.values import Tensor, Typed
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import open_where
-from refinterp.oracle.allowances.rules import Arithmetic, Bounds, Edge, Rule, Step
+from refinterp.oracle.allowances.rules import Arithmetic, Bounds, Rule, Step
 from refinterp.oracle.allowances.sums import sum_bound
 from refinterp.oracle.allowances.techniques import FIXED_POINT
 from refinterp.oracle.ops.broadcasting import require_fit
 from refinterp.oracle.ops.convolution import conv, terms_per_filter
 from refinterp.oracle.ops.integers import fits
 from refinterp.oracle.ops.linear_algebra import matmul
-from refinterp.oracle.ops.quantization import Grid, real, spread
+from refinterp.oracle.ops.quantization import Grid, real, spread, to_grid
 from refinterp.oracle.registry import Stored, operator
 
 INT32 = np.dtype(np.int32)
+NO_RULE_FOR_TIES = 2.0**-10
+"""Only QLinearMatMul's text has a rule for ties. Elsewhere, a hair's error in the whole sums frees those alone."""
 
 
-def _centred(x: Tensor, zero: Tensor) -> Tensor:
+def centred(x: Tensor, zero: Tensor) -> Tensor:
     """Float32 holds the difference of two 8-bit integers, in half the memory."""
     require_fit(zero, x.shape)
     return k.sub(x, zero) if is_float(x.dtype) else np.subtract(x, zero, dtype=FLOAT32)
 
 
 def _per_row(parameter: Tensor | None) -> Tensor:
-    values = _per_column(parameter)
+    values = per_column(parameter)
     return values[:, None] if values.ndim == 1 else values
 
 
-def _per_column(parameter: Tensor | None) -> Tensor:
+def per_column(parameter: Tensor | None) -> Tensor:
     values = real(parameter)
     return values.reshape(()) if values.size == 1 else values
 
 
-def _per_tensor(parameter: Tensor | None) -> Tensor:
+def per_tensor(parameter: Tensor | None) -> Tensor:
     return real(parameter).reshape(())
 
 
-def _matmul_sums(
+def matmul_sums(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None, *, absolute: bool = False
 ) -> Tensor:
-    return matmul(_centred(a, _per_row(a_zero)), _centred(b, _per_column(b_zero)), absolute=absolute)
+    return matmul(centred(a, _per_row(a_zero)), centred(b, per_column(b_zero)), absolute=absolute)
 
 
 def _conv_sums(
@@ -60,7 +62,7 @@ def _conv_sums(
     **attributes: Any,
 ) -> Tensor:
     """The padding stands for a real 0, so it is added after the zero point is taken off."""
-    return conv(_centred(x, _per_tensor(x_zero)), _centred(w, spread(real(w_zero), w, 0)), bias, **attributes)
+    return conv(centred(x, per_tensor(x_zero)), centred(w, spread(real(w_zero), w, 0)), bias, **attributes)
 
 
 def _in_32_bits(sums: Callable[..., Tensor], count: Callable[[Step], int]) -> Rule:
@@ -74,9 +76,9 @@ def _in_32_bits(sums: Callable[..., Tensor], count: Callable[[Step], int]) -> Ru
     return Rule("exact", bound, products=count)
 
 
-@operator("MatMulInteger", versions=(10,), allowance=_in_32_bits(_matmul_sums, lambda step: step.inputs[0].shape[-1]))
+@operator("MatMulInteger", versions=(10,), allowance=_in_32_bits(matmul_sums, lambda step: step.inputs[0].shape[-1]))
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return _matmul_sums(a, b, a_zero, b_zero).astype(np.int64).astype(INT32)
+    return matmul_sums(a, b, a_zero, b_zero).astype(np.int64).astype(INT32)
 
 
 @operator("ConvInteger", versions=(10,), allowance=_in_32_bits(_conv_sums, terms_per_filter))
@@ -86,7 +88,7 @@ def conv_integer(
     return _conv_sums(x, w, x_zero, w_zero, **attributes).astype(np.int64).astype(INT32)
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     """Sums of products, with the scales of the two operands and of the result."""
 
     sums: Tensor
@@ -103,9 +105,9 @@ class _Product(NamedTuple):
         return np.asarray(left & right & output & is_representable(self.sums, dtype))
 
 
-def _requantization_bound(step: Step, product: _Product, error_of_sums: k.Operand = 0.0) -> Bounds:
+def requantization_bound(step: Step, product: Product, zero: Tensor, error_of_sums: k.Operand = 0.0) -> Bounds:
     """The sum is converted, then meets three scales, one of them perhaps as a reciprocal: five roundings."""
-    grid, steps = Grid(step.output_types[0], _per_tensor(step.inputs[7])), product.steps()
+    grid, steps = Grid(step.output_types[0], per_tensor(zero)), product.steps()
     dtype = step.input_types[1] or FLOAT32
     slack = np.where(product.is_exact(dtype), 0.0, grid.slack(steps, 5 * precision(dtype).unit))
     slack = slack + np.abs(product._replace(sums=np.asarray(error_of_sums)).steps())
@@ -114,7 +116,7 @@ def _requantization_bound(step: Step, product: _Product, error_of_sums: k.Operan
     return grid.between(steps - slack, steps + slack, step.result)
 
 
-def _fixed_point_slack(product: _Product, steps: Tensor) -> Tensor:
+def _fixed_point_slack(product: Product, steps: Tensor) -> Tensor:
     """An integer kernel multiplies by the scales' mantissa, of 16 bits or more, and rounds. Then it shifts, and rounds
     again. The first rounding is worth half a unit before the shift. A multiplier above 1/2 has no shift, but may send
     ties away from zero.
@@ -123,30 +125,30 @@ def _fixed_point_slack(product: _Product, steps: Tensor) -> Tensor:
     return np.where(exponent < 0, np.ldexp(0.5, exponent), 0.0) + 2.0**-15 * np.abs(steps)
 
 
-def _scaled_matmul(*inputs: Tensor) -> _Product:
+def _scaled_matmul(*inputs: Tensor) -> Product:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale = inputs
-    sums = _matmul_sums(a, b, a_zero, b_zero)
-    left, right = _per_row(a_scale), _per_column(b_scale)
+    sums = matmul_sums(a, b, a_zero, b_zero)
+    left, right = _per_row(a_scale), per_column(b_scale)
     if b.ndim == 1 and left.ndim:  # the product has no axis of columns
         left = left[..., 0]
     if a.ndim == 1 and right.ndim > 1:
         right = right[..., 0, :]
     require_fit(left, sums.shape)
     require_fit(right, sums.shape)
-    return _Product(sums, left, right, _per_tensor(y_scale))
+    return Product(sums, left, right, per_tensor(y_scale))
 
 
 def _qlinear_matmul_bound(step: Step) -> Bounds:
-    a, _, a_zero, b, _, b_zero, *_ = step.inputs
+    a, _, a_zero, b, _, b_zero, _, zero = step.inputs
     product = _scaled_matmul(*step.inputs[:7])
     if not (is_float(a.dtype) or is_float(b.dtype)):
-        return _requantization_bound(step, product)
-    magnitude = _matmul_sums(a, b, a_zero, b_zero, absolute=True)  # products of float8 are summed in float32
+        return requantization_bound(step, product, zero)
+    magnitude = matmul_sums(a, b, a_zero, b_zero, absolute=True)  # products of float8 are summed in float32
     of_sums = sum_bound(magnitude, product.sums, a.shape[-1], Arithmetic(FLOAT32))
-    return _requantization_bound(step, product, of_sums.limit)
+    return requantization_bound(step, product, zero, of_sums.limit)
 
 
-_requantized_matmul = Rule("tie", _qlinear_matmul_bound, Edge.JUMP, products=lambda step: step.inputs[0].shape[-1])
+_requantized_matmul = to_grid(_qlinear_matmul_bound, products=lambda step: step.inputs[0].shape[-1])
 
 
 @operator("QLinearMatMul", versions=(10, 21), allowance=_requantized_matmul)
@@ -154,24 +156,23 @@ def qlinear_matmul(
     a: Stored, a_scale: Tensor, a_zero: Tensor, b: Stored, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Typed
 ) -> Tensor:
     product = _scaled_matmul(a, a_scale, a_zero, b, b_scale, b_zero, scale)
-    return Grid(zero.dtype, _per_tensor(zero.data)).nearest(product.steps())
+    return Grid(zero.dtype, per_tensor(zero.data)).nearest(product.steps())
 
 
-def _scaled_conv(*inputs: Any, **attributes: Any) -> _Product:
+def _scaled_conv(*inputs: Any, **attributes: Any) -> Product:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, _, *bias = inputs
     sums = _conv_sums(x, w, x_zero, w_zero, *bias, **attributes)
-    return _Product(sums, _per_tensor(x_scale), spread(real(w_scale), sums, 1), _per_tensor(y_scale))
+    return Product(sums, per_tensor(x_scale), spread(real(w_scale), sums, 1), per_tensor(y_scale))
 
 
 def _qlinear_conv_bound(step: Step) -> Bounds:
-    """Unlike QLinearMatMul's, the text has no rule for ties. A hair's error in the whole sums frees those alone."""
-    return _requantization_bound(step, _scaled_conv(*step.inputs, **step.attributes), error_of_sums=2.0**-10)
+    return requantization_bound(step, _scaled_conv(*step.inputs, **step.attributes), step.inputs[7], NO_RULE_FOR_TIES)
 
 
-_requantized_conv = Rule("tie", _qlinear_conv_bound, Edge.JUMP, products=lambda step: step.inputs[3][0].size)
+_requantized_conv = to_grid(_qlinear_conv_bound, products=lambda step: step.inputs[3][0].size)
 
 
 @operator("QLinearConv", versions=(10,), allowance=_requantized_conv)
 def qlinear_conv(*inputs: Any, **attributes: Any) -> Tensor:
     zero = inputs[7]
-    return Grid(zero.dtype, _per_tensor(zero)).nearest(_scaled_conv(*inputs, **attributes).steps())
+    return Grid(zero.dtype, per_tensor(zero)).nearest(_scaled_conv(*inputs, **attributes).steps())

@@ -83,6 +83,8 @@ class _Direction:
     recurrence_bias: Tensor
     activations: Sequence[Activation]
     clip: float | None
+    as_operand: Activation
+    """What the state goes through before it is multiplied by R."""
 
     def clipped(self, x: Tensor) -> Tensor:
         return x if self.clip is None else np.clip(x, -self.clip, self.clip)
@@ -91,7 +93,7 @@ class _Direction:
         return self.activations[which](self.clipped(x))
 
     def recur(self, h: Tensor) -> Tensor:
-        return k.add(k.matmul(h, self.recurrence), self.recurrence_bias)
+        return k.add(k.matmul(self.as_operand(h), self.recurrence), self.recurrence_bias)
 
 
 def _shaped(name: str, x: Tensor | None, shape: tuple[int, ...]) -> Tensor:
@@ -128,6 +130,7 @@ def _run(
     hidden_size: int | None = None,
     layout: int = 0,
     output_sequence: int = 0,  # only says whether Y may be left unnamed
+    as_operand: Activation = np.asarray,
 ) -> tuple[Tensor, ...]:
     x, w, r, bias, lengths = inputs
     if direction not in ("forward", "foward", "reverse", "bidirectional"):  # GRU-1's schema misspells its default
@@ -152,7 +155,7 @@ def _run(
     runs = []
     for index in range(count):
         own = functions[index * per_direction : (index + 1) * per_direction]
-        cell = make_cell(_Direction(index, r[index].T, biases[index, 1], own, clip))
+        cell = make_cell(_Direction(index, r[index].T, biases[index, 1], own, clip, as_operand))
         projected = k.add(k.matmul(x.reshape(steps * batch, width), w[index].T), biases[index, 0])
         start, reverse = tuple(state[index] for state in states), direction == "reverse" or index == 1
         runs.append(_scan(cell, projected.reshape(steps, batch, gates * hidden), start, lengths, reverse=reverse))

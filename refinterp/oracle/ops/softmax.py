@@ -20,7 +20,7 @@ _UNDERFLOW = 750.0
 """A distance below the maximum at which exp gives 0 in every type. Masks lie far beyond it."""
 
 
-def _rows(x: Tensor, axis: int, version: int) -> tuple[Tensor, int]:
+def softmax_rows(x: Tensor, axis: int, version: int) -> tuple[Tensor, int]:
     """Before opset 13, every axis from `axis` on is normalised as one."""
     if version >= 13:
         return x, normalize_axis_index(axis, x.ndim)
@@ -33,7 +33,7 @@ def _rule(kind: str, bound_rows: Callable[[Tensor, Tensor, int, Step], Bound], e
     """`bound_rows` takes the input and the result as rows, and their axis."""
 
     def bound(step: Step) -> Bounds:
-        x, axis = _rows(step.input(0), step.attributes["axis"], step.version)
+        x, axis = softmax_rows(step.input(0), step.attributes["axis"], step.version)
         return bound_rows(x, step.result.reshape(x.shape), axis, step).reshaped(x.shape, step.result.shape)
 
     return Rule(kind, bound, edge)
@@ -113,17 +113,17 @@ _softmax = _rule("softmax", lambda x, y, axis, step: softmax_bound(x, y, axis, s
 
 @operator("Softmax", versions=(1, 11, 13), allowance=_softmax)
 def softmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
-    return k.softmax(*_rows(x, axis, ctx.version)).reshape(x.shape)
+    return k.softmax(*softmax_rows(x, axis, ctx.version)).reshape(x.shape)
 
 
 @operator("LogSoftmax", versions=(1, 11, 13), allowance=_rule("softmax", log_softmax_bound))
 def log_softmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
-    return log_softmax_along(*_rows(x, axis, ctx.version)).reshape(x.shape)
+    return log_softmax_along(*softmax_rows(x, axis, ctx.version)).reshape(x.shape)
 
 
 @operator("Hardmax", versions=(1, 11, 13), allowance=_rule("exact", _hardmax_bound, Edge.ORDER))
 def hardmax(x: Tensor, *, ctx: Context, axis: int) -> Tensor:
-    rows, axis = _rows(x, axis, ctx.version)
+    rows, axis = softmax_rows(x, axis, ctx.version)
     y = np.zeros(rows.shape)
     if y.size:
         np.put_along_axis(y, rows.argmax(axis, keepdims=True), 1.0, axis)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from refinterp.errors import InvalidNode
-from tests.models import normal
+from tests.models import normal, single_node
 from tests.ops.microsoft.nodes import assert_sharp, vendor_node, vendor_result
 from tests.ops.statuses import runtime_outputs, verdicts
 
@@ -126,3 +126,29 @@ def test_a_mask_with_gaps_has_two_indices_and_no_third():
 def test_invalid_nodes_are_refused(name, inputs, message):
     with pytest.raises(InvalidNode, match=message):
         vendor_result(name, *inputs)
+
+
+def test_embeddings_in_bytes():
+    codes = [np.int8(np.rint(25 * x)) for x in EMBED[2:]]
+    scales, zeros = list(np.float32([0.04, 0.03, 0.02, 0.05, 0.01])), list(np.int8([1, -2, 3, 0, 5]))
+    words, positions, kinds, gamma, beta = ((x - float(z)) * s for x, s, z in zip(codes, scales, zeros, strict=True))
+    inputs = [IDS, SEGMENTS, *codes, MASK, *scales, *zeros]
+    y, lengths = vendor_result("QEmbedLayerNormalization", *inputs, outputs=2)
+    np.testing.assert_allclose(y, layer(words[IDS] + positions[:9] + kinds[SEGMENTS]) / GAMMA * gamma + beta, atol=1e-6)
+    assert lengths.tolist() == [9, 4]
+    assert_sharp(*vendor_node("QEmbedLayerNormalization", *inputs, outputs=2))
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 1.001), (np.float16, 1.02)])
+@pytest.mark.parametrize(("has_skip", "last", "silu"), [(0, 1, 1), (0, 0, 0), (1, 1, 0), (1, 0, 1)])
+def test_groups_against_the_standard_nodes_on_onnxruntime(has_skip, last, silu, dtype, error):
+    """onnxruntime has no CPU kernel for these two."""
+    x, skip, bias, gamma, beta = in_type(dtype, [normal(2, 32, 8, 8), normal(2, 32), BIAS[:32], GAMMA[:32], BETA[:32]])
+    total = x + skip[..., None, None] + bias[:, None, None] if has_skip else x
+    z = runtime_outputs(*single_node("GroupNormalization", total, gamma, beta, num_groups=4, opset=21))["y0"]
+    z = z.astype(float)
+    x, y = (np.moveaxis(t, 1, -1) if last else t for t in (x, z / (1 + np.exp(-z)) if silu else z))
+    name, further = ("SkipGroupNorm", [skip, bias]) if has_skip else ("GroupNorm", [])
+    model, feeds = vendor_node(name, x, gamma, beta, *further, groups=4, activation=silu, channels_last=last)
+    assert verdicts(model, feeds, {"y0": y.astype(dtype)}) == {"right"}
+    assert verdicts(model, feeds, {"y0": (y * error).astype(dtype)}) == {"wrong"}

@@ -1,11 +1,14 @@
 """BERT's embedding layer: the sum of three look-ups, normalised."""
 
+from typing import Any
+
 import numpy as np
 
 from refinterp.errors import InvalidNode
 from refinterp.model.dtypes import FLOAT32
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
+from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Bounds, Rule, Step
 from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops.microsoft.normalization import (
@@ -19,6 +22,7 @@ from refinterp.oracle.ops.microsoft.parts import require_shape
 from refinterp.oracle.ops.microsoft.schemas import vendor
 from refinterp.oracle.ops.normalization import layer_normalization
 from refinterp.oracle.ops.quantization import real
+from refinterp.oracle.ops.quantized_products import per_tensor
 from refinterp.oracle.registry import Stored
 
 _OPERATORS = "com.microsoft.EmbedLayerNormalization, com.microsoft.QEmbedLayerNormalization"
@@ -104,3 +108,61 @@ def embed_layer_normalization(
     """`embedding_sum` is what the fused graph normalised, so it holds the segments too."""
     x = total(_embeddings(input_ids, segment_ids, word_embedding, position_embedding, segment_embedding, position_ids))
     return _normalized(x, gamma, beta, epsilon), _mask_index(mask, input_ids, ctx), x
+
+
+def _dequantised(*inputs: Any) -> tuple[list[Tensor], Tensor, Tensor]:
+    """QEmbedLayerNormalization's embeddings, gamma and beta in floats. Only the rows that are looked up are widened."""
+    codes, scales, zeros = [*_embeddings(*inputs[:5]), *inputs[5:7]], list(inputs[8:13]), list(inputs[13:18])
+    if any((x is None) != (inputs[1] is None) for x in (scales[2], zeros[2])):
+        raise InvalidNode("the segment embedding comes together with its scale and its zero point")
+    if inputs[1] is None:
+        del scales[2], zeros[2]
+    *terms, gamma, beta = (
+        k.mul(k.sub(real(x), per_tensor(zero)), per_tensor(scale))
+        for x, scale, zero in zip(codes, scales, zeros, strict=True)
+    )
+    return terms, gamma, beta
+
+
+def _quantised_embed_bound(step: Step) -> Bounds:
+    """Each operand is rounded once more, when it is dequantised."""
+    terms, gamma, beta = _dequantised(*step.inputs)
+    error = rounding_of_total(terms, step.unit) + step.unit * total([np.abs(term) for term in terms])
+    of_parameters = step.unit * (np.abs(step.result - beta) + np.abs(beta))
+    return layer_bounds(step, total(terms), error, gamma, beta)[0].plus(Bound(of_parameters, 0.0))
+
+
+@vendor(
+    "QEmbedLayerNormalization",
+    allowance=Rule("normalisation", _quantised_embed_bound),
+    outputs=("layernorm_out", "mask_index_out"),
+    like=8,
+)
+def quantised_embed_layer_normalization(
+    input_ids: Tensor,
+    segment_ids: Tensor | None,
+    word_embedding: Tensor,
+    position_embedding: Tensor,
+    segment_embedding: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    word_scale: Tensor,
+    position_scale: Tensor,
+    segment_scale: Tensor | None,
+    gamma_scale: Tensor,
+    beta_scale: Tensor,
+    word_zero_point: Tensor,
+    position_zero_point: Tensor,
+    segment_zero_point: Tensor | None,
+    gamma_zero_point: Tensor,
+    beta_zero_point: Tensor,
+    *,
+    epsilon: float = 1e-12,
+    ctx: Context,
+) -> tuple[Tensor, Tensor]:
+    codes = word_embedding, position_embedding, segment_embedding, gamma, beta
+    scales = word_scale, position_scale, segment_scale, gamma_scale, beta_scale
+    zeros = word_zero_point, position_zero_point, segment_zero_point, gamma_zero_point, beta_zero_point
+    terms, gamma, beta = _dequantised(input_ids, segment_ids, *codes, mask, *scales, *zeros)
+    return _normalized(total(terms), gamma, beta, epsilon), _mask_index(mask, input_ids, ctx)
