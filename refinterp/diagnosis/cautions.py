@@ -1,6 +1,7 @@
 """What a user should know of a result that is no fault."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -112,10 +113,11 @@ def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Tra
     types = [x.dtype for x in (*leaves(list(trace.values())), *oracle.model.stored.values()) if is_float(x.dtype)]
     types += [lowering.dtype for lowering in oracle.lowerings if lowering.format != "int8"]
     threshold = notable_error(types)
+    accumulated = cache(partial(accumulated_errors, oracle, feeds, trace))  # one run serves all the outputs
     for name in (name for name in oracle.model.outputs if name in survey.outputs and name in outputs):
         effect = effect_on(oracle.model, name, narrow(survey.outputs[name]), outputs[name])
         if effect.flips_a_label or effect.size > threshold:
-            errors = accumulated_errors(oracle, feeds, trace) if not effect.flips_a_label else {}
+            errors = accumulated() if not effect.flips_a_label else {}
             node = next(
                 (node for node, error in errors.items() if error > threshold / 10), oracle.model.producers[name]
             )

@@ -117,7 +117,8 @@ def test_the_weights_inside_a_large_file_are_mapped_only_for_a_job(tmp_path, mon
     assert not is_mapped(load_model(path, briefly=True).weights["w"])
     monkeypatch.setattr(load, "_WORTH_MAPPING", codes.nbytes)
     assert not is_mapped(load_model(path).weights["w"])
-    assert is_mapped(weight := load_model(path, briefly=True).weights["w"])
+    weight = load_model(path, briefly=True).weights["w"]
+    assert is_mapped(weight)
     np.testing.assert_array_equal(weight, codes)
 
 
@@ -141,5 +142,5 @@ def test_a_packed_weight_is_checked(tmp_path, spec):
     nodes = [node("DequantizeLinear", "w,scale", "wide"), node("MatMul", "x,wide", "y")]
     model = make_model(nodes, {"x": X}, weights={"w": w, "scale": np.array(0.5, np.float32)}, opset=21)
     onnx.save(model, tmp_path / "model.onnx", **FORMS["one file"])
-    [result] = refinterp.check(tmp_path / "model.onnx", target=spec).results
+    [result] = refinterp.check(tmp_path / "model.onnx", spec).results
     assert (result.verdict, result.judged) == ("pass", 2)

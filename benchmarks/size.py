@@ -1,0 +1,98 @@
+"""The memory that `refinterp check` takes for a large int4 decoder on onnxruntime. It needs Linux.
+
+    python -m benchmarks.size [WEIGHTS]
+
+WEIGHTS is 3e9 by default. The exit status is 1 unless every node passes within the limit.
+"""
+
+import json
+import os
+import pty
+import re
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from benchmarks.decoder import Sizes, write_decoder
+from benchmarks.timing import ROOT, print_table
+
+LIMIT = 2.5
+"""Times the model's files."""
+SAMPLE_SECONDS = 0.1
+
+
+@dataclass
+class Watch:
+    """What is seen of a command from outside."""
+
+    peaks: dict[str, int] = field(default_factory=dict)
+    """In bytes, by what the line of progress said at the time."""
+    temporary: int = 0
+    """The most bytes in the temporary folder."""
+    longest_silence: float = 0.0
+    seconds: float = 0.0
+
+
+def watch(command: list[str], temporary: Path) -> Watch:
+    """The command gets a terminal, so that it shows its progress. That is passed on."""
+    found, step, (screen, terminal) = Watch(), "starting", pty.openpty()
+    variables = os.environ | {"TMPDIR": str(temporary), "TERM": "xterm"}
+    process = psutil.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, stderr=terminal)
+    start = shown_at = time.monotonic()
+    while process.poll() is None:
+        if select.select([screen], [], [], 0)[0]:
+            text, shown_at = os.read(screen, 1 << 16).decode(errors="replace"), time.monotonic()
+            print(text, end="", file=sys.stderr, flush=True)
+            step = re.sub(r"( [\d,]+/[\d,]+|\.\.\.)$", "", text.rpartition("\x1b[K")[2].strip()) or step
+        with suppress(psutil.Error, FileNotFoundError):  # a process ended meanwhile, or a file was deleted
+            held = sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True)))
+            files = sum(path.stat().st_size for path in temporary.rglob("*") if path.is_file())
+            found.peaks[step], found.temporary = (
+                max(found.peaks.get(step, 0), held + files),
+                max(found.temporary, files),
+            )
+        found.longest_silence = max(found.longest_silence, time.monotonic() - shown_at)
+        time.sleep(SAMPLE_SECONDS)
+    found.seconds = time.monotonic() - start
+    os.close(screen)
+    os.close(terminal)
+    return found
+
+
+def main(weights: float = 3e9) -> int:
+    sizes = Sizes.of(weights)
+    with tempfile.TemporaryDirectory() as name:
+        model, report, temporary = (Path(name, part) for part in ("model.onnx", "report.json", "temporary"))
+        temporary.mkdir()
+        size = write_decoder(model, sizes)
+        seen = watch([sys.executable, "-m", "refinterp", "check", str(model), "--json", str(report)], temporary)
+        if not report.exists():
+            sys.exit("the check wrote no report")
+        [result] = json.loads(report.read_text())["results"]
+
+    def cost(amount: int) -> list[str]:
+        return [f"{amount / 1e6:,.0f} MB, {amount / size:.2f} times the files"]
+
+    peak = max(seen.peaks.values())
+    rows = {
+        "weights": [f"{sizes.weights:,} in {sizes.layers} layers, {size / 1e6:,.0f} MB of files"],
+        "verdict": [f"{result['verdict']}, with {result['judged']} of {result['total']} nodes judged"],
+        "peak memory": cost(peak),
+        "most in the temporary folder": cost(seen.temporary),
+        "time": [f"{seen.seconds:.0f} s"],
+        "longest wait for the line of progress": [f"{seen.longest_silence:.0f} s"],
+    }
+    print_table(["`refinterp check`", f"{result['target']} {result['version']}"], rows)
+    print_table(["Step", "Peak memory"], {step: cost(amount) for step, amount in seen.peaks.items()})
+    return int(result["verdict"] != "pass" or result["judged"] < result["total"] or peak > LIMIT * size)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(float, sys.argv[1:2])))
