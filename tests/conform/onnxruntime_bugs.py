@@ -15,7 +15,7 @@ def has_known_bug(case):
             return attributes.get("auto_pad", "").startswith("SAME") and max(attributes.get("dilations", [1])) > 1
         case "Attention" | "Shrink" if x.dtype == np.float64:  # it is to be computed in float64
             return True
-        case "Attention":
+        case "Attention" if not node.domain:
             return len(inputs) > 3 and _has_a_row_of_the_lowest_number(inputs[3], attributes.get("is_causal"))
         case "BatchNormalization":  # a node doesn't write to its inputs, which merged initializers would share
             return attributes.get("training_mode") and case.model.weights and np.array_equal(inputs[1], inputs[4])
@@ -34,6 +34,10 @@ def has_known_bug(case):
             return 1 / inputs[3] % 1 != 0
         case "GroupNormalization":  # the variance is that of the centred values, which an offset doesn't spoil
             return abs(x.mean(dtype=float)) > 5 * x.std(dtype=float)
+        case "MultiHeadAttention":  # a query sees only previous tokens, however those are counted
+            return attributes.get("unidirectional") and 1 < x.shape[1] < inputs[1].shape[-2]
+        case "RotaryEmbedding" if node.domain:  # the caches have a row for each position, in either of their widths
+            return 0 < attributes.get("rotary_embedding_dim", 0) < 2 * inputs[2].shape[1]
         case "Loop":  # without `cond`, the body's condition is ignored
             return inputs[1] is None and not decode(node.proto.attribute[0]).initializer[0].int32_data[0]
         case "ReduceLogSumExp":  # the result is finite, though the exponentials are not

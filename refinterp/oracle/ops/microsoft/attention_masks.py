@@ -3,6 +3,7 @@
 import numpy as np
 
 from refinterp.errors import InvalidNode, UnsupportedOperator
+from refinterp.model.dtypes import FLOAT32, precision
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.allowances.stages import Stage, left_open, rearranged
@@ -10,7 +11,7 @@ from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.attending import Attended, merge_heads, within_limit
 from refinterp.oracle.ops.broadcasting import require_fit
 
-FROM_FIRST_KEY = Reading(
+TO_LAST_KEY = Reading(
     "com.microsoft.MultiHeadAttention",
     "With `unidirectional` and more or fewer new keys than queries, which keys are previous tokens?",
     default="the first query goes with the first new key",
@@ -20,7 +21,7 @@ FUTURE_AS_PADDING = Reading(
     "com.microsoft.Attention, MultiHeadAttention, QAttention",
     "With `unidirectional`, what does a query see whose previous tokens are all masked?",
     default="those tokens, and no later one",
-    alternative="later ones too, which get `mask_filter_value` like the masked",
+    alternative="later ones too, which get `mask_filter_value`, or the lowest float32 if that is -inf",
 )
 _HIDING = -1e4
 """A score this low hides a key."""
@@ -61,11 +62,11 @@ def bias_of(
     kept = np.ones((1, 1, 1, keys), bool) if mask is None else _unpadded(mask, batch, queries, keys)
     bias = np.where(kept, 0.0, fill)
     if causal:
-        first = keys - queries if new != queries and ctx.takes(FROM_FIRST_KEY) else keys - new
+        first = keys - queries if new != queries and ctx.takes(TO_LAST_KEY) else keys - new
         previous = np.arange(keys) <= first + np.arange(queries)[:, None]
         is_blind = ~(kept & previous).any(axis=-1, keepdims=True) & ~previous
         as_padding = is_blind if is_blind.any() and ctx.takes(FUTURE_AS_PADDING) else False
-        bias = np.where(previous, bias, np.where(as_padding, fill, -np.inf))
+        bias = np.where(previous, bias, np.where(as_padding, max(fill, -precision(FLOAT32).largest), -np.inf))
     if attention_bias is None:
         return bias
     require_fit(attention_bias, shape)

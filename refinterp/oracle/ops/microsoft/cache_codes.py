@@ -15,7 +15,7 @@ from refinterp.oracle.ops.quantization import real
 
 
 class Code:
-    """Floats, which are stored as they are. A level is what the cache holds for one element."""
+    """Floats, which are stored as they are. `levels` reads a cache, and `encoded` puts new tokens on that scale."""
 
     def levels(self, cache: Tensor) -> Tensor:
         return cache
@@ -23,11 +23,11 @@ class Code:
     def encoded(self, x: Stage) -> Stage:
         return x
 
-    def decoded(self, levels: Stage) -> Stage:
-        return levels
+    def decoded(self, steps: Stage) -> Stage:
+        return steps
 
-    def stored(self, levels: Stage, unspecified: Tensor) -> Stage:
-        return left_open(levels, unspecified)
+    def stored(self, steps: Stage, unspecified: Tensor) -> Stage:
+        return left_open(steps, unspecified)
 
 
 @dataclass(frozen=True)
@@ -47,45 +47,44 @@ class _Integers(Code):
     def _nearest(self, steps: Tensor) -> Tensor:
         return np.asarray(np.clip(np.rint(np.nan_to_num(steps)), -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1))
 
+    def _range(self, steps: Stage, step: Step) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest level that rounding could give. They differ near a tie."""
+        slack = steps.bound(step).limit
+        return self._nearest(steps.value - slack), self._nearest(steps.value + slack)
+
     def encoded(self, x: Stage) -> Stage:
+        """Not yet rounded. The quotient may be a product with the scale's rounded reciprocal."""
         steps = k.div(x.value, self.scale)
+        own = 3 * precision(FLOAT32).unit * abs(steps)
+        return Stage(steps, lambda step: Bound(x.bound(step).limit / abs(self.scale) + own))
+
+    def decoded(self, steps: Stage) -> Stage:
+        result = k.mul(self._nearest(steps.value), self.scale)
 
         def error(step: Step) -> Bound:
-            """Near a tie, either level. The quotient may be a product with the scale's rounded reciprocal."""
-            slack = x.bound(step).limit / abs(self.scale) + 3 * precision(FLOAT32).unit * abs(steps)
-            gap = self._nearest(steps + slack) - self._nearest(steps - slack)
-            return Bound(gap, gap, 0.0)
-
-        return Stage(self._nearest(steps), error)
-
-    def decoded(self, levels: Stage) -> Stage:
-        result = k.mul(levels.value, self.scale)
-
-        def error(step: Step) -> Bound:
-            ties, rounding = levels.errors(step)[0] * abs(self.scale), step.unit * abs(result)
+            low, high = self._range(steps, step)
+            ties, rounding = (high - low) * abs(self.scale), step.unit * abs(result)
             return Bound(ties + 2 * rounding, ties + rounding, rounding)
 
         return Stage(result, error)
 
-    def _paired(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _paired(self, x: Tensor) -> list[Tensor]:
+        """The first and the second element of each byte, or its only one."""
         even = np.pad(x, [(0, 0)] * 3 + [(0, self.width % 2)])
-        return even[..., ::2], even[..., 1::2]
+        return [x] if self.bits == 8 else [even[..., ::2], even[..., 1::2]]
 
-    def stored(self, levels: Stage, unspecified: Tensor) -> Stage:
+    def stored(self, steps: Stage, unspecified: Tensor) -> Stage:
         def error(step: Step) -> Bound:
-            limit = np.where(unspecified, np.inf, levels.errors(step)[0])
-            if self.bits == 8:
-                return Bound(limit)
+            low, high = self._range(steps, step)
 
             def plausible(got: Tensor) -> Tensor:
-                return ~np.logical_or(*self._paired(abs(self.levels(got) - levels.value) > limit))
+                levels = self.levels(got)
+                return np.asarray(~np.any(self._paired((levels < low) | (levels > high)), axis=0) | unspecified)
 
-            return open_where(np.logical_or(*self._paired(limit > 0)), plausible)
+            return open_where(np.any(self._paired(low < high), axis=0) | unspecified, plausible)
 
-        if self.bits == 8:
-            return Stage(levels.value.astype(np.int8), error)
-        low, high = self._paired(levels.value)
-        return Stage((low + 8 + 16 * (high + 8)).astype(np.uint8), error)
+        first, *second = self._paired(self._nearest(steps.value))
+        return Stage((first + 8 + 16 * (second[0] + 8)).astype(np.uint8) if second else first.astype(np.int8), error)
 
 
 def code_of(mode: str, bits: int, scale: Tensor | None, cache_type: np.dtype | None, heads: int, width: int) -> Code:

@@ -67,9 +67,9 @@ def _through_cache(past: Tensor | None, new: Stage, layout: Layout, code: Code, 
     old = Stage(np.zeros((batch, heads, 0, width)) if past is None else code.levels(past))
     if old.value.shape != (batch, heads, layout.past_rows, width):
         raise InvalidNode(f"the past must hold {layout.past_rows} tokens of {batch} × {heads} heads of size {width}")
-    levels = layout.keys(old, code.encoded(new))
-    seen = layout.keys(old, new) if as_given else code.decoded(levels)
-    return [seen, code.stored(layout.present(levels), ~layout.is_filled[:, None, :, None])]
+    steps = layout.keys(old, code.encoded(new))
+    seen = layout.keys(old, new) if as_given else code.decoded(steps)
+    return [seen, code.stored(layout.present(steps), ~layout.is_filled[:, None, :, None])]
 
 
 def _by_position(x: Tensor, layout: Layout) -> Tensor:
