@@ -10,13 +10,15 @@ from refinterp.checking.subject import Subject
 from refinterp.checking.witness import Witness
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
+from refinterp.model.values import tensors_in
 from refinterp.results import Report, Result
 from refinterp.targets import validate_target
 from refinterp.targets.catalog import RECORDED, Choice
 from refinterp.targets.native import NativeModel, open_model, require_runnable
 from refinterp.targets.recorded import Recording
-from refinterp.tensors.feeds import FeedSources, input_sets, naming, resolve_feeds
+from refinterp.tensors.feeds import FeedSources, Given, input_sets, naming, resolve_feeds
 from refinterp.tensors.folders import numbered_files
+from refinterp.tensors.generation.decoder import Stage
 
 DEFAULT_TARGET = "onnxruntime"
 
@@ -73,7 +75,10 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     if isinstance(model, NativeModel):
         require_runnable(model, choices)
     specs = list(targets) or [model.family.default_target if isinstance(model, NativeModel) else DEFAULT_TARGET]
-    subjects, heading = subjects_of(model, stored or inputs, settings), Result(model.name, "")
+    # A recording was made on the inputs that the other commands generate, and a native model may forbid a size of 0.
+    is_free = not isinstance(model, NativeModel) and not any(choice.framework == RECORDED for choice in choices)
+    subjects = subjects_of(model, stored or inputs, settings, Stage.PROMPT if is_free else Stage.CHUNK)
+    heading = Result(model.name, "")
     with Witness(model, settings) if isinstance(model, NativeModel) else nullcontext() as witness:
         pipeline = Pipeline(model, subjects, settings, witness)
         results = [pipeline.check(heading, spec) for spec in specs]
@@ -86,11 +91,24 @@ def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSource
     return results
 
 
-def subjects_of(model: Model, inputs: FeedSources, settings: Settings) -> list[Subject]:
+def subjects_of(model: Model, inputs: FeedSources, settings: Settings, stage: Stage = Stage.CHUNK) -> list[Subject]:
     """Every input set is read and checked before any work is done."""
     sets, subjects = input_sets(model, inputs, settings.shapes), []
     for name, given in sets.items():
         with naming(name, is_needed=len(sets) > 1):
-            fed = resolve_feeds(model, given, seed=settings.seed, shapes=settings.shapes)
-        subjects.append(Subject.of(*fed, settings, name))
+            subjects.append(_subject_of(model, given, settings, name, stage))
     return subjects
+
+
+def _subject_of(model: Model, given: Given | None, settings: Settings, name: str, stage: Stage) -> Subject:
+    """A decoder that was exported to continue may reject an empty cache, or more than one token."""
+
+    def at(stage: Stage) -> Subject:
+        fed = resolve_feeds(model, given, seed=settings.seed, shapes=settings.shapes, stage=stage)
+        return Subject.of(*fed, settings, name)
+
+    first = at(stage)
+    generated = tensors_in([first.feeds.values[each] for each in first.feeds.generated])
+    if stage is not Stage.PROMPT or all(x.size for x in generated) or not first.survey.invalid:
+        return first
+    return next((other for other in map(at, (Stage.CHUNK, Stage.STEP)) if not other.survey.invalid), first)

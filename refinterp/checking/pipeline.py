@@ -1,4 +1,4 @@
-"""The one pipeline: every input set is examined, then comes the second look, and on request a search."""
+"""The one pipeline: each input set and its decoding step are examined, then come the second look and any search."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from refinterp import progress
+from refinterp.checking import decoding
 from refinterp.checking.choices import other_choices
 from refinterp.checking.conclusion import Tally, conclude
 from refinterp.checking.conversion import Conversion
@@ -83,10 +84,16 @@ class Pipeline:
         is_several = bool(others)
         first = self._examine(subject, showing, tally, further, is_several=is_several, is_first=True)
         fresh: dict[Subject, Trace] = {}
+        self._decode(first, tally, is_several=is_several)
+        stepped = {subject.shapes}
         for subject, showing in others:
-            shipped = self._examine(subject, showing, tally, further, is_several=is_several, is_first=False).shipped
-            if shipped.traces and subject in self._second_look.given:
-                fresh[subject] = shipped.traces[0]
+            found = self._examine(subject, showing, tally, further, is_several=is_several, is_first=False)
+            if found.shipped.traces and subject in self._second_look.given:
+                fresh[subject] = found.shipped.traces[0]
+            if subject.shapes not in stepped:
+                stepped.add(subject.shapes)
+                self._decode(found, tally, is_several=is_several)
+            del found  # its trace is not held while the next one is taken
         if is_several:
             tally.tried.append(count(1 + len(others), "input set"))
         if target.can.runs:
@@ -167,6 +174,18 @@ class Pipeline:
             tally.summaries.append(summarise(found, accumulate=self._settings.accumulate))
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found
+
+    def _decode(self, prompt: Examination, tally: Tally, *, is_several: bool) -> None:
+        target = prompt.runner.target
+        if not target.can.runs:
+            return
+        step = decoding.take_step(prompt, tally.blamed, self._settings.repeat)
+        tally.notes += step.notes
+        if step.found is not None:
+            problems = [p for p in self._attributed(step.problems, target) if (p.kind, p.names) not in tally.problems]
+            tally.summaries.append(summarise(step.found, accumulate=self._settings.accumulate))
+            tally.add(f"{decoding.NAME} after {prompt.subject.name}" if is_several else decoding.NAME, problems)
+            tally.tried += [] if decoding.TRIED in tally.tried else [decoding.TRIED]
 
     def _look_again(self, first: Examination, fresh: Mapping[Subject, Trace], tally: Tally) -> None:
         if not first.shipped.traces:

@@ -9,7 +9,8 @@ from refinterp.checking.settings import COMPUTES_IN, Settings
 from refinterp.diagnosis.survey import Survey, run_whole, survey
 from refinterp.model.graph import Model
 from refinterp.model.lowering import Lowering
-from refinterp.model.values import Data, Trace, narrow
+from refinterp.model.tensors import Shape
+from refinterp.model.values import Data, Trace, narrow, tensors_in
 from refinterp.oracle import kernels
 from refinterp.oracle.expectation import Oracle
 from refinterp.tensors.feeds import Feeds
@@ -30,6 +31,10 @@ class Subject:
     @property
     def model(self) -> Model:
         return self.oracle.model
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(x.shape for name in self.model.inputs for x in tensors_in(self.feeds.values[name]))
 
     def fed(self, values: dict[str, Data], name: str) -> Self:
         """The same model with other inputs."""

@@ -21,6 +21,7 @@ from refinterp.model.values import Data, Tensor, leaves
 from refinterp.tensors.convert import converted, structured
 from refinterp.tensors.files import read_tensor_sets, read_tensors
 from refinterp.tensors.generation import generate
+from refinterp.tensors.generation.decoder import Stage
 from refinterp.tensors.raw import with_shapes
 from refinterp.tensors.tensor_set import TensorSet
 
@@ -63,7 +64,12 @@ def _require_all(model: Model, given: Collection[str], advice: str = "") -> None
 
 
 def resolve_feeds(
-    model: Model, source: FeedSource, *, seed: int = 0, shapes: Mapping[str, Shape] | None = None
+    model: Model,
+    source: FeedSource,
+    *,
+    seed: int = 0,
+    shapes: Mapping[str, Shape] | None = None,
+    stage: Stage = Stage.CHUNK,
 ) -> tuple[Model, Feeds]:
     """A value for exactly each of `model.inputs`: from `source`, or generated if there is none or `shapes` asks for it.
 
@@ -79,7 +85,7 @@ def resolve_feeds(
         _check_chosen_shape(model, name, tuple(shape), given.values)
     if source is not None:
         _require_all(model, {*given.values, *(shapes or ())}, "; --shape NAME=DIMS generates one")
-    generated, how = generate(model, given.values, seed, shapes or {})
+    generated, how = generate(model, given.values, seed, shapes or {}, stage=stage)
     values = given.values | generated
     return model, Feeds({name: values[name] for name in model.inputs}, (*notes, *how), frozenset(generated))
 

@@ -15,7 +15,7 @@ from refinterp.diagnosis.problem import Problem, problem_of
 from refinterp.errors import LimitExceeded
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
-from refinterp.model.values import Trace, largest_gap, same, tensors_in
+from refinterp.model.values import Trace, largest_gap, same
 from refinterp.results import FAULTS, Caution, Finding
 from refinterp.tensors.generation.variations import Change, Resize
 
@@ -81,13 +81,9 @@ def plan_second_look(subject: Subject, others: Sequence[Subject], settings: Sett
 def _varied_ones(first: Subject, others: Sequence[Subject]) -> list[Subject]:
     """The first few sets, and a few more of other shapes. One that replaces a weight needs a model of its own."""
     others = [subject for subject in others if subject.model is first.model]
-    by_shapes = {_shapes_of(subject): subject for subject in reversed(others)}
+    by_shapes = {subject.shapes: subject for subject in reversed(others)}
     chosen = {*others[:_FEW_GIVEN], *list(by_shapes.values())[-_FEW_GIVEN:]}
     return [subject for subject in others if subject in chosen]
-
-
-def _shapes_of(subject: Subject) -> tuple[object, ...]:
-    return tuple(x.shape for name in subject.model.inputs for x in tensors_in(subject.feeds.values[name]))
 
 
 def _runnable(trials: Trials, changes: Sequence[Change], seed: int) -> tuple[list[Change], list[Caution]]:
@@ -126,11 +122,18 @@ def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], bl
             subject = [*subjects, first.subject][position]
             found = list(_of_state(first, subject, subjects[:position], later, {*blamed, *names_at_fault(problems)}))
             problems += found
-            if later is None and not problems and _shapes_of(subject) == _shapes_of(first.subject):
+            if later is None and not problems and subject.shapes == first.subject.shapes:
                 findings.append(Finding("unsupported", (), _REFUSES_LATER, trigger=_AFTER_OTHERS))
             elif later is None and not problems:
                 notes.append("a loaded model refuses other shapes than its first, so each set got a newly loaded one")
     return SecondLook(problems, cautions, notes, findings)
+
+
+def faults_of_state(fresh: Examination, earlier: Sequence[Subject], later: Trace) -> list[Problem]:
+    """`later` is the run of an input set that has no fault on a newly loaded model, after the earlier sets."""
+    if not _keeps_state(fresh, fresh.shipped.traces[0], later):
+        return []
+    return list(_of_state(fresh, fresh.subject, earlier, later, ()))
 
 
 def _forgiven(judgements: Iterable[Judgement]) -> list[Caution]:

@@ -12,9 +12,10 @@ from refinterp.model.graph import Model, element_type
 from refinterp.model.limits import require_size
 from refinterp.model.tensors import Shape, shape_text
 from refinterp.model.values import Data
+from refinterp.tensors.generation.decoder import Decoder, Stage
 from refinterp.tensors.generation.draws import Request, draw
-from refinterp.tensors.generation.sizes import Place, choose_shapes
-from refinterp.tensors.generation.survey import Survey, innermost
+from refinterp.tensors.generation.sizes import choose_shapes
+from refinterp.tensors.generation.survey import Place, Survey, innermost
 
 _ITEMS = 3
 """The length of a generated sequence or map."""
@@ -26,6 +27,7 @@ def generate(
     seed: int,
     chosen: Mapping[str, Shape],
     sizes: Mapping[Place, int] | None = None,
+    stage: Stage = Stage.CHUNK,
 ) -> tuple[dict[str, Data], list[str]]:
     """A value and a note for each input that is not given. Its shape agrees with the given and the chosen ones."""
     wanted = [name for name in model.inputs if name not in given]
@@ -34,15 +36,18 @@ def generate(
     if seed < 0:
         raise BadInput(f"the seed must not be negative, but is {seed}")
     survey = Survey(model)
+    decoder = Decoder(survey)
     known = {name: value.shape for name, value in given.items() if isinstance(value, np.ndarray)}
-    shapes = choose_shapes(survey, known | {name: tuple(shape) for name, shape in chosen.items()}, sizes or {})
+    known |= {name: tuple(shape) for name, shape in chosen.items()}
+    shapes = choose_shapes(survey, decoder, known, sizes or {}, stage)
     survey = survey.with_shapes(shapes)
     values, notes = {}, []
     for name in wanted:
         type_ = model.inputs[name]
         # Seeded by name, so that an input's values don't depend on which other inputs were given.
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        values[name], how = _value(Request(survey, name, element_type(type_) or FLOAT32, shapes[name], rng), type_)
+        request = Request(survey, decoder, name, element_type(type_) or FLOAT32, shapes[name], rng)
+        values[name], how = _value(request, type_)
         notes.append(f"{name}: generated {how}")
     return values, notes
 

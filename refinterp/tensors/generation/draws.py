@@ -2,7 +2,7 @@
 
 import difflib
 import math
-import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -10,21 +10,35 @@ import numpy as np
 
 from refinterp.model.dtypes import STRING, integer_range, is_float, is_integer
 from refinterp.model.tensors import Shape
+from refinterp.tensors.generation.attention import Count, named, new_keys, slots_of, table_rows
+from refinterp.tensors.generation.decoder import SEQUENCE, Decoder, Lengths, holds_positions
 from refinterp.tensors.generation.operands import operand
-from refinterp.tensors.generation.sizes import SEQUENCE, past_length
-from refinterp.tensors.generation.survey import Survey, Use
+from refinterp.tensors.generation.survey import Survey, Use, is_called
 
 Draw = tuple[Any, str]
 """Values that broadcast to the shape, and a description of them."""
 
 _POSITIVE = (0.5, 1.5)
 _QUANTISATION_SCALE = (0.01, 0.05)
+_SCALES = {
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], (1,)),
+    **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], (1, 4, 6)),
+    **dict.fromkeys(["QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu"], (1, 3)),
+    **dict.fromkeys(["QLinearSigmoid", "QLinearSoftmax", "QLinearReduceMean"], (1, 3)),
+    **dict.fromkeys(["MatMulNBits", "MatMulBnb4", "GatherBlockQuantized", "DynamicQuantizeMatMul"], (2,)),
+    "QLinearConcat": (0, *range(3, 48, 3)),
+    "QLinearWhere": (2, 5, 7),
+    "QGemm": (1, 4, 7),
+    "MatMulIntegerToFloat": (2, 3),
+    "QAttention": (3, 4),
+    "GroupQueryAttention": (12, 13),
+    "DynamicQuantizeLSTM": (8, 10),
+}
 _DOMAINS: dict[tuple[str, int], tuple[float, float]] = {
     **dict.fromkeys([("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("ReduceLogSum", 0), ("Pow", 0)], _POSITIVE),
     **dict.fromkeys([("Div", 1), ("Mod", 1), ("BatchNormalization", 4)], _POSITIVE),
     **dict.fromkeys([("Asin", 0), ("Acos", 0), ("Atanh", 0)], (-0.9, 0.9)),
-    **dict.fromkeys([("QuantizeLinear", 1), ("DequantizeLinear", 1)], _QUANTISATION_SCALE),
-    **{(op_type, slot): _QUANTISATION_SCALE for op_type in ("QLinearConv", "QLinearMatMul") for slot in (1, 4, 6)},
+    **{(op_type, slot): _QUANTISATION_SCALE for op_type, slots in _SCALES.items() for slot in slots},
     ("Acosh", 0): (1.1, 3),
     ("Bernoulli", 0): (0, 1),
 }
@@ -33,6 +47,7 @@ _WORDS = ["apple", "Banana", "cherry pie", "42", "naïve"]
 
 class Request(NamedTuple):
     survey: Survey
+    decoder: Decoder
     name: str
     dtype: np.dtype
     shape: Shape
@@ -42,9 +57,10 @@ class Request(NamedTuple):
         return list(self.survey.uses(self.name))
 
     def is_called(self, pattern: str) -> bool:
-        """Whether the pattern matches whole words of the name, be it in snake case or camel case."""
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", " ", self.name).lower()
-        return bool(re.search(rf"\b({pattern})s?\b", words))
+        return is_called(self.name, pattern)
+
+    def lengths(self) -> Lengths:
+        return self.decoder.lengths(self.survey.shapes)
 
 
 class Role(Enum):
@@ -72,6 +88,7 @@ def role_of(request: Request) -> Role:
 def _by_first_rule(request: Request) -> tuple[Draw, Role]:
     rules = {
         _from_vocabulary: Role.BOUNDED,
+        _token_count: Role.SETTING,
         _steering: Role.SETTING,
         _mask: Role.MASK,
         _positions: Role.SETTING,
@@ -95,8 +112,35 @@ def _choose(request: Request, words: list[Any]) -> np.ndarray:
     return np.array(words, request.dtype)[request.rng.integers(len(words), size=request.shape)]
 
 
+def _token_count(request: Request) -> Draw | None:
+    if len(request.shape) > 1 or not is_integer(request.dtype):
+        return None
+    for kind, lengths, rows in _counts(request):
+        counts = np.full(request.shape, lengths.count(kind))
+        if kind is Count.ENDS and counts.size == 2 * rows:
+            counts[rows:] = 0
+        return counts, f"{lengths.count(kind)}, {kind.value}"
+    return None
+
+
+def _counts(request: Request) -> Iterator[tuple[Count, Lengths, int]]:
+    """What the input counts, of which tokens, and in how many rows. A node without a cache has its own lengths."""
+    survey, decoder = request.survey, request.decoder
+    if kind := decoder.counts.get(request.name):
+        yield kind, request.lengths(), next((survey.size(name, 0) or 1 for name, _ in decoder.tokens), 1)
+    for node, slot, _ in request.uses():
+        if kind := slots_of(node).counts.get(slot):
+            held = next((survey.size(name, -2) or 0 for name in named(node, slots_of(node).pasts)), 0)
+            shape = max(survey.shapes.values(), key=len)  # for a node whose inputs' sizes can't be inferred
+            rows, new = survey.size(node.inputs[0], 0) or (*shape, 1)[0], new_keys(survey, node)
+            yield kind, Lengths(held, (*shape, 1, 1)[1] if new is None else new), rows
+
+
 def _steering(request: Request) -> Draw | None:
     count = math.prod(request.shape)
+    if (reading := request.decoder.switches.get(request.name)) is not None:
+        is_read = request.lengths().held > 0
+        return reading == is_read, "set to read the cache" if is_read else "set to leave the empty cache unread"
     if request.is_called("use cache"):
         return True, "true, so that the cache is read"
     for use in request.uses() if len(request.shape) <= 1 and count else ():
@@ -109,6 +153,8 @@ def _steering(request: Request) -> Draw | None:
 
 
 def _mask(request: Request) -> Draw | None:
+    if any(slot in slots_of(node).masks for node, slot, _ in request.uses()):
+        return 1, "a mask of ones"
     if request.is_called("padding mask"):  # PyTorch's convention: true hides a position
         return 0, "a mask of zeros, which marks nothing as padding"
     return (1, "a mask of ones") if request.is_called("mask") else None
@@ -119,9 +165,9 @@ def _table_sizes(request: Request) -> list[int]:
 
 
 def _positions(request: Request) -> Draw | None:
-    if not (is_integer(request.dtype) and request.shape and request.is_called("position|pos id")):
+    if not (is_integer(request.dtype) and request.shape and holds_positions(request.survey, request.name)):
         return None
-    start, bounds = past_length(request.survey, request.survey.shapes), _table_sizes(request)
+    start, bounds = request.lengths().held, _table_sizes(request)
     positions = np.arange(start, start + request.shape[-1])
     return positions % max(min(bounds), 1) if bounds else positions, f"positions from {start}"
 
@@ -142,7 +188,11 @@ def _indices(request: Request) -> Draw | None:
 def _table_size(survey: Survey, use: Use) -> int | None:
     """How many places the values index. Of a table whose size is unknown, only the first place is certain."""
     table = use.node.inputs[0]
+    if use.slot in slots_of(use.node).positions:
+        return table_rows(survey, use.node)
     match use.node.op_type, use.slot:
+        case "MatMulNBits", 4:
+            return -(-use.attribute("K", 1) // max(use.attribute("block_size", 1), 1))
         case "Gather" | "GatherElements" | "ScatterElements" | "Scatter", 1:
             return survey.size(table, use.attribute("axis", 0)) or 1
         case "GatherBlockQuantized", 1:
@@ -156,7 +206,7 @@ def _table_size(survey: Survey, use: Use) -> int | None:
             return survey.size(table, -1) or 1
         case ("RoiAlign", 2) | ("RotaryEmbedding", 3):
             return survey.size(use.node.inputs[use.slot - 2], 0) or 1
-        case "EmbedLayerNormalization", 0 | 1 if len(use.node.inputs) > 4:
+        case "EmbedLayerNormalization" | "QEmbedLayerNormalization", 0 | 1 if len(use.node.inputs) > 2 + 2 * use.slot:
             return survey.size(use.node.inputs[2 + 2 * use.slot], 0) or 1
         case "OneHot", 0 if len(use.node.inputs) > 1:
             depth_value = survey.constant(use.node.inputs[1])

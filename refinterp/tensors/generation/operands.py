@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from refinterp.tensors.generation.sizes import RECURRENT, SEQUENCE
+from refinterp.tensors.generation.decoder import SEQUENCE
+from refinterp.tensors.generation.sizes import RECURRENT
 from refinterp.tensors.generation.survey import Survey, Use
 
 _TO_THE_END = 2**31 - 1

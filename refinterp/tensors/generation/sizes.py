@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from refinterp.model.dtypes import is_integer
 from refinterp.model.graph import Model, Node, element_type
 from refinterp.model.tensors import DeclaredShape, Shape, declared_shape
-from refinterp.tensors.generation.survey import Survey, Use, attribute, innermost
+from refinterp.tensors.generation.attention import needed_sizes
+from refinterp.tensors.generation.caches import is_named_like_a_cache
+from refinterp.tensors.generation.decoder import PAST, SEQUENCE, Decoder, Stage
+from refinterp.tensors.generation.survey import Place, Survey, Use, attribute, innermost, is_nameless
 
-BATCH, SEQUENCE, PAST, IMAGE = 1, 16, 4, 32
+BATCH, IMAGE = 1, 32
 
-Place = tuple[str, int]
-"""An input, and one of its axes."""
-
-RECURRENT = ("RNN", "GRU", "LSTM")
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+RECURRENT = ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
+_CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
 """With the slot of the weights."""
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _USUAL_IMAGES = (224, 28, 32, 64, 96, 128, 227, 256, 299, 384)
@@ -23,9 +23,13 @@ _LONGEST_STRIDE = 4096
 _LONGEST_IMAGE_STRIDE = 128
 
 
-def choose_shapes(survey: Survey, known: Mapping[str, Shape], asked: Mapping[Place, int]) -> dict[str, Shape]:
+def choose_shapes(
+    survey: Survey, decoder: Decoder, known: Mapping[str, Shape], asked: Mapping[Place, int], stage: Stage
+) -> dict[str, Shape]:
     """A shape for the tensors of every input. Dimensions with one name get one size, which `asked` may set."""
     declared = {name: _declared(survey, name) for name in survey.model.inputs}
+    settled = {(name, axis): size for name, shape in known.items() for axis, size in enumerate(shape)}
+    asked = {**decoder.sizes({**asked, **settled}, stage), **asked}
     symbols = {str(declared[name][axis]): size for (name, axis), size in asked.items()}
     for name in declared.keys() & known.keys():
         symbols |= {dim: n for dim, n in zip(declared[name], known[name], strict=False) if isinstance(dim, str) and dim}
@@ -45,10 +49,6 @@ def choose_shapes(survey: Survey, known: Mapping[str, Shape], asked: Mapping[Pla
                 dim = asked[name, axis] if (name, axis) in asked else _bind(dim, size, symbols)
             sizes.append(dim)
         shapes[name] = tuple(sizes)
-    masks = [name for name in open_inputs if _is_decoder_mask(name) and declared[name][1:]]
-    if past := past_length(survey, shapes):
-        total = past + _new_tokens(survey.model, shapes)
-        shapes |= {name: (*shapes[name][:-1], total) for name in masks if isinstance(declared[name][-1], str)}
     return shapes
 
 
@@ -84,42 +84,15 @@ def _by_habit(name: str, axis: int, declared: Mapping[str, DeclaredShape], shape
     is_first = axis == 0 and (rank > 1 or bool(batches)) and not re.search("seq|len|time|token|frame", label)
     if "batch" in label or is_first:
         return next(iter(batches), BATCH) if is_first and "batch" not in label else BATCH
-    if _is_cache(name):
+    if is_named_like_a_cache(name):
         return PAST
     if "channel" in label:
         return 3
-    if any("use_cache" in other for other in declared):  # such a decoder takes one token at a time with its cache
-        return 1 if "encoder" not in name else PAST
-    peers = [other for other in shapes if len(declared[other]) == len(shapes[other]) == rank and not _is_cache(other)]
+    peers = [other for other in shapes if len(declared[other]) == len(shapes[other]) == rank]
+    peers = [other for other in peers if not is_named_like_a_cache(other)]
     sizes = (shapes[other][axis] for other in peers if isinstance(declared[other][axis], str))
     # Without a name of its own, a dimension most likely goes with the same axis of another input.
-    return next(sizes, SEQUENCE) if re.fullmatch(r"\??|unk__\d+", label) else SEQUENCE
-
-
-def _is_cache(name: str) -> bool:
-    return bool(re.search("past|cache", name.lower())) and not re.search("use_cache|position|len", name.lower())
-
-
-def _is_decoder_mask(name: str) -> bool:
-    return "mask" in name.lower() and "encoder" not in name.lower()
-
-
-def past_length(survey: Survey, shapes: Mapping[str, Shape]) -> int:
-    """How many tokens a decoder's key-value cache holds, or 0 without one."""
-    caches = (name for name in shapes if _is_cache(name) and "encoder" not in name and len(shapes[name]) >= 3)
-    for name in caches:
-        dynamic = survey.dynamic_sizes(name, shapes[name])
-        return dynamic[-1] if len(dynamic) > 1 else shapes[name][-2]
-    return 0
-
-
-def _new_tokens(model: Model, shapes: Mapping[str, Shape]) -> int:
-    for name, type_ in model.inputs.items():
-        dtype = element_type(type_)
-        holds_tokens = "embed" in name or (dtype is not None and is_integer(dtype) and "mask" not in name.lower())
-        if holds_tokens and len(shapes[name]) > 1:
-            return shapes[name][1]
-    return 1
+    return next(sizes, SEQUENCE) if is_nameless(label) else SEQUENCE
 
 
 def _needs(survey: Survey, name: str, declared: DeclaredShape) -> dict[int, int]:
@@ -150,18 +123,34 @@ def _needed_by(survey: Survey, use: Use, rank: int) -> Mapping[int, int | str | 
             return {1: channels and channels * use.attribute("group", 1)}
         case "ConvTranspose" | "BatchNormalization" | "InstanceNormalization", 0:
             return {1: size(1, 0)}
-        case "MatMul" | "MatMulInteger", 0:
+        case "MatMulNBits" | "MatMulBnb4", 0:
+            return {-1: use.attribute("K", 0) or None}
+        case "FusedMatMul", 0 if not use.attribute("transA", 0):
+            return {-1: size(1, -1 if use.attribute("transB", 0) else -2)}
+        case "QGemm", 0:
+            return {1 - use.attribute("transA", 0): size(3, use.attribute("transB", 0))}
+        case "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization", 0 | 1:
+            return {-1: size(2, -1)}
+        case "SimplifiedLayerNormalization" | "BiasGelu" | "FastGelu", 0:
+            return {-1: size(1, -1)}
+        case "Concat", slot if len(use.node.inputs) == 2:
+            joined, other = use.attribute("axis", 0) % max(rank, 1), _operand(survey, use, 1 - slot)
+            return {axis: dim for axis, dim in enumerate(other) if axis != joined and len(other) == rank}
+        case "EmbedLayerNormalization" | "QEmbedLayerNormalization", 0 if (size(3, 0) or SEQUENCE) < SEQUENCE:
+            return {1: size(3, 0)}
+        case "MatMul" | "MatMulInteger" | "DynamicQuantizeMatMul" | "MatMulIntegerToFloat", 0:
             return {-1: size(1, -2) or size(1, 0)}
         case "MatMul" | "MatMulInteger", 1:
             return {-min(rank, 2): size(0, -1) or SEQUENCE}
-        case "Gemm", 0:
+        case "Gemm" | "FusedGemm", 0:
             return {1 - use.attribute("transA", 0): size(1, use.attribute("transB", 0)) or SEQUENCE}
-        case "Gemm", 1:
+        case "Gemm" | "FusedGemm", 1:
             return {use.attribute("transB", 0): size(0, 1 - use.attribute("transA", 0)) or SEQUENCE}
         case op_type, slot if op_type in RECURRENT:
             batch = 1 - use.attribute("layout", 0)
-            state = {batch: BATCH, 1 - batch: size(1, 0), 2: size(2, 2)}
-            sequence = {batch: BATCH, 1 - batch: SEQUENCE, 2: size(1, 2)}
+            features = 1 if op_type == "DynamicQuantizeLSTM" else 2  # its weights are transposed
+            state = {batch: BATCH, 1 - batch: size(1, 0), 2: size(2, features)}
+            sequence = {batch: BATCH, 1 - batch: SEQUENCE, 2: size(1, features)}
             by_slot: dict[int, dict[int, int | None]] = {
                 0: sequence,
                 4: {0: size(0, batch) or BATCH},
@@ -172,13 +161,15 @@ def _needed_by(survey: Survey, use: Use, rank: int) -> Mapping[int, int | str | 
         case "Add" | "Sub" | "Mul" | "Div" | "PRelu" | "LayerNormalization" | "RMSNormalization", 0 | 1:
             other = _operand(survey, use, 1 - use.slot)
             return {axis - len(other): dim for axis, dim in enumerate(other) if dim != 1}
-    return {}
+    return needed_sizes(survey, use, rank)
 
 
 def _spatial_axes(survey: Survey, name: str, declared: DeclaredShape) -> list[int]:
     """The dynamic axes of an image or a signal, in either layout."""
     dtype = element_type(survey.model.inputs[name])
-    if _is_cache(name) or "mask" in name.lower() or dtype is None or (is_integer(dtype) and dtype.itemsize > 2):
+    if is_named_like_a_cache(name) or "mask" in name.lower():
+        return []
+    if dtype is None or (is_integer(dtype) and dtype.itemsize > 2):
         return []
     axes = [axis for axis, dim in enumerate(declared) if axis and isinstance(dim, str)]
     axes = [axis for axis in axes if not re.search("batch|channel", str(declared[axis]).lower())]

@@ -1,6 +1,7 @@
 """What a model does with its inputs, found without running it."""
 
 import copy
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ _MOVES |= {"Gather", "GatherElements", "GatherND", "Compress", "ArrayFeatureExtr
 
 _VOCABULARIES = ["string_vocabulary", "cats_strings", "keys_strings", "pool_strings", "classes_strings"]
 _VOCABULARIES += ["int64_vocabulary", "cats_int64s", "keys_int64s", "pool_int64s"]
+
+Place = tuple[str, int]
+"""An input, and one of its axes."""
 
 
 class Use(NamedTuple):
@@ -41,6 +45,16 @@ def attribute(node: Node, name: str, default: Any) -> Any:
     return next((value for value in values if isinstance(value, type(default))), default)
 
 
+def is_called(name: str, pattern: str) -> bool:
+    """Whether the pattern matches whole words of the name, be it in snake case or camel case."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", " ", name).lower()
+    return bool(re.search(rf"\b({pattern})s?\b", words))
+
+
+def is_nameless(dim: str) -> bool:
+    return bool(re.fullmatch(r"\??|unk__\d+", dim))
+
+
 def innermost(type_: onnx.TypeProto) -> onnx.TypeProto:
     """The type of the tensors inside a sequence, optional or map."""
     match type_.WhichOneof("value"):
@@ -58,12 +72,17 @@ class Survey:
         """The inputs' shapes, once they are chosen."""
         nested = (proto for node in self.model.nodes for _, graph in subgraphs(node.proto) for proto in graph.node)
         self._readers: dict[str, list[tuple[Node, int]]] = {}
+        self._returned: dict[str, list[str]] = {}
+        """For the result of a branch, the output of its If."""
         self._constants: dict[str, onnx.TensorProto] = {}
         self._types: Mapping[str, onnx.TypeProto] | None = None
         for node in (*self.model.nodes, *map(Node, all_nodes(nested))):
             for slot, name in enumerate(node.inputs):
                 self._readers.setdefault(name, []).append((node, slot))
             self._constants |= {t.name: t for _, graph in subgraphs(node.proto) for t in graph.initializer}
+            for _, graph in subgraphs(node.proto) if node.op_type == "If" else ():
+                for info, outer in zip(graph.output, node.outputs, strict=False):
+                    self._returned.setdefault(info.name, []).append(outer)
             if node.op_type == "Constant" and (value := attribute(node, "value", onnx.TensorProto())).data_type:
                 self._constants |= dict.fromkeys(node.writes, value)
 
@@ -83,21 +102,32 @@ class Survey:
             self._types = Model(proto, self.model.weights).types
         return self._types
 
-    def uses(self, name: str) -> Iterator[Use]:
-        """The nodes that an input's values reach unchanged, nearest first."""
+    def flow(self, name: str) -> Iterator[tuple[str, bool]]:
+        """The tensors that hold this one's values unchanged, nearest first, and whether each has its shape."""
         pending, seen = deque([(name, True)]), {name, ""}
         while pending:
             tensor, whole = pending.popleft()
+            yield tensor, whole
+            following = [(outer, whole) for outer in self._returned.get(tensor, ())]
             for node, slot in self._readers.get(tensor, ()):
-                if node.outputs:
-                    yield Use(node, slot, whole)
-                for onward in _handed_on(node, slot):
-                    if onward not in seen:
-                        seen.add(onward)
-                        pending.append((onward, whole and node.op_type in _COPIES))
+                following += [(onward, whole and node.op_type in _COPIES) for onward in _handed_on(node, slot)]
+            for onward, is_whole in following:
+                if onward not in seen:
+                    seen.add(onward)
+                    pending.append((onward, is_whole))
+
+    def uses(self, name: str) -> Iterator[Use]:
+        """The nodes that an input's values reach unchanged, nearest first."""
+        for tensor, whole in self.flow(name):
+            yield from (Use(node, slot, whole) for node, slot in self._readers.get(tensor, ()) if node.outputs)
 
     def constant(self, name: str) -> Tensor | None:
         return to_array(self._constants[name]) if name in self._constants else self.model.weights.get(name)
+
+    def declared(self, name: str) -> DeclaredShape:
+        """An input's declaration. One that leaves its rank open has that of its chosen shape."""
+        shape = declared_shape(self.model.inputs[name])
+        return ("",) * len(self.shapes.get(name, ())) if shape is None else shape
 
     def dynamic_sizes(self, name: str, shape: Shape) -> list[int]:
         """The sizes in `shape` that the input's declaration leaves open."""

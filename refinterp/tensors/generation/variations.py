@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from refinterp.errors import BadInput
 from refinterp.model.dtypes import is_float, is_integer, round_to
 from refinterp.model.graph import Model
 from refinterp.model.values import Data, Tensor, Trace, map_tensors, tensors_in, widen
 from refinterp.tensors.generation import extremes, generate
+from refinterp.tensors.generation.attention import slots_of
 from refinterp.tensors.generation.axes import Axis, dynamic_axes
+from refinterp.tensors.generation.decoder import Decoder
 from refinterp.tensors.generation.draws import Request, Role, role_of
 from refinterp.tensors.generation.survey import Survey
 
@@ -62,17 +65,25 @@ class Variations:
         self._model, self._feeds, self._generated = model, feeds, generated
         self._shapes = {name: data.shape for name, data in feeds.items() if isinstance(data, np.ndarray)}
         survey = Survey(model).with_shapes(self._shapes)
-        self._axes = dynamic_axes(survey, self._shapes)
+        self._decoder = decoder = Decoder(survey)
+        self._axes = dynamic_axes(survey, decoder, self._shapes)
         self._examples = {name: x for name, data in feeds.items() for x in list(tensors_in(data))[:1]}
         rng = np.random.default_rng(0)
         self._roles = {
-            name: role_of(Request(survey, name, x.dtype, x.shape, rng)) for name, x in self._examples.items()
+            name: role_of(Request(survey, decoder, name, x.dtype, x.shape, rng)) for name, x in self._examples.items()
+        }
+        self._counting = decoder.followers() | {
+            name
+            for name, x in self._examples.items()
+            if x.ndim < 2 and any(slot in slots_of(node).counts for node, slot, _ in survey.uses(name))
         }
 
     def ordinary(self, chosen_shapes: Collection[str]) -> list[Change]:
         """For inputs that were generated: a batch of 3, odd lengths and a padded mask. A chosen shape stays."""
         free = set(self._generated).difference(chosen_shapes)
         axes = [axis for axis in self._axes if free.issuperset(name for name, _ in axis.places)]
+        if not free.issuperset(self._decoder.masks):  # the columns that stay must still cover the tokens
+            axes = [axis for axis in axes if {*self._decoder.tokens, *self._decoder.pasts}.isdisjoint(axis.places)]
         changes: list[Change] = [Resize(axis, axis.other_size) for axis in axes if axis.other_size != axis.size]
         return changes + self._padding(self._generated)
 
@@ -110,12 +121,14 @@ class Variations:
         rng = np.random.default_rng(seed)
         resized = {change.axis: change.size for change in changes if isinstance(change, Resize)}
         sizes = {place: resized.get(axis, axis.size) for axis in self._axes for place in axis.places}
+        # Masks and counts of tokens are only valid at the sizes that they were made for.
+        stale = self._counting if resized else set()
         given = {
             name: self._varied(name, _resized(data, {axis: n for (of, axis), n in sizes.items() if of == name}), rng)
             for name, data in self._feeds.items()
-            if name not in self._generated
+            if name not in self._generated and name not in stale
         }
-        open_inputs = {name for name, _ in sizes} if resized else set()
+        open_inputs = {*stale, *(name for name, _ in sizes)} if resized else set()
         kept = {
             name: shape for name, shape in self._shapes.items() if name in self._generated and name not in open_inputs
         }
@@ -123,7 +136,18 @@ class Variations:
         for change in changes:
             if isinstance(change, Revalue):
                 values |= {name: _twisted(change.twist, values[name], rng) for name in change.inputs}
+        self._require_one_row(values, changes)
         return {name: values[name] for name in self._feeds}
+
+    def _require_one_row(self, values: Trace, changes: Sequence[Change]) -> None:
+        """GroupQueryAttention takes several tokens after a filled cache only as one row, and without padding."""
+        decoder = self._decoder
+        if not (changes and decoder.is_one_row and decoder.tokens):
+            return
+        held, new = decoder.lengths({name: values[name].shape for name in self._shapes})
+        is_padded = any(isinstance(change, Revalue) and change.twist is extremes.padded for change in changes)
+        if held and new > 1 and (is_padded or len(values[decoder.tokens[0][0]]) > 1):
+            raise BadInput("several new tokens can follow a filled cache only in a batch of one, without padding")
 
     def _padding(self, names: Collection[str]) -> list[Change]:
         masks = tuple(name for name, role in self._roles.items() if role is Role.MASK and name in names)
