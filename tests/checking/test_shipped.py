@@ -76,6 +76,8 @@ def test_a_dropped_cast_in_an_old_onnxruntime():
     report = refinterp.check(make_model(nodes, feeds), "onnxruntime@1.20.1", feeds)
     assert found(report) == [("optimizer", "to_int", "to_bool")]
     assert report.findings[0].explanation == "behaves as if the Cast were skipped"
+    assert (report.findings[0].remedy, report.findings[0].advice) == (None, "no setting removes the fault")
+    assert report.findings[0].passes == ("RemoveDuplicateCastTransformer",)
 
 
 @pytest.mark.slow
@@ -90,6 +92,7 @@ def test_zero_padding_folded_into_a_pool_in_an_old_onnxruntime():
     report = refinterp.check(model, "onnxruntime@1.20.1", feeds)
     assert found(report) == [("optimizer", "pad", "pool")]
     assert report.findings[0].explanation == "behaves as if constant_value were -inf"
+    assert report.findings[0].remedy == 'disabled_optimizers=["Pad_Fusion"]'
 
 
 def test_state_that_leaks_between_runs_is_nondeterministic():

@@ -36,7 +36,7 @@ class Remedies:
 
 
 def find_remedies(problems: Sequence[Problem], target: Target, first: Subject) -> Remedies:
-    """`problems` are all those of one model, and `first` is that model with its first input set."""
+    """`problems` are all those of one model in the order found, and `first` has its first input set."""
     if (switches := Switches.of(target)) is None:
         return Remedies()
     try:
@@ -52,7 +52,7 @@ class _Search:
     def __init__(self, switches: Switches, problems: Sequence[Problem], first: Subject) -> None:
         self._switches, self._first = switches, first
         self._faults = [p for p in problems if p.as_shipped and p.kind in FAULTS and p.runner is not None]
-        self._spoiling = [p for p in problems if _spoils_the_model(p)]
+        self._problems = problems
         self._alone = {problem: retrial.of_nodes(problem) for problem in self._faults}
 
     def remedies(self) -> dict[Problem, Remedy]:
@@ -95,8 +95,8 @@ class _Search:
         shown = alone[0] if mildest else whole[0]
         switch = mildest if mildest and self._is_right(whole, mildest) else self._mildest([*alone, *whole])
         if switch and whole:
-            is_whole = set(group).issuperset(self._spoiling)
-            model = "the whole model" if is_whole else "the model without the nodes of other findings"
+            is_partial = self._others(problems[0], group)
+            model = "the model without the nodes of other findings" if is_partial else "the whole model"
             advice = f"verified on these nodes and on {model}. Use it with --option, or as {switch.usage}"
             return Remedy(advice, self._at_fault(shown, switch), switch)
         if mildest is None:
@@ -106,7 +106,13 @@ class _Search:
         return Remedy(advice, self._at_fault(shown, mildest))
 
     def _whole(self, problems: Sequence[Problem], group: Sequence[Problem]) -> list[Retrial]:
-        return retrial.of_model(problems, [other for other in self._spoiling if other not in group], self._first)
+        return retrial.of_model(problems, self._others(problems[0], group), self._first)
+
+    def _others(self, problem: Problem, group: Sequence[Problem]) -> list[Problem]:
+        """The problems that may spoil a run on this one's inputs. What a later input set found did not show on them."""
+        sets = [id(self._first.feeds.values), *(id(each.feeds) for each in self._problems if each.feeds is not None)]
+        so_far = sets[: 1 + (0 if problem.feeds is None else sets.index(id(problem.feeds)))]
+        return [p for p in self._problems if id(p.feeds) in so_far and p not in group and _spoils_outputs(p)]
 
     def _mildest(self, retrials: Sequence[Retrial]) -> Switch | None:
         """As few passes as will do, or else the first of the other switches that does."""
@@ -125,11 +131,12 @@ class _Search:
         return all(each.is_right_on(self._switches.target(*switches)) for each in retrials)
 
     def _at_fault(self, shown: Retrial, switch: Switch) -> Sequence[str]:
-        """Where the switch names no passes, those that change the graph only without it."""
+        """If the switch names none, those that it stops, of the ones that can't be turned off by name."""
         if switch.passes:
             return switch.passes
-        harmless = self._switches.applied(shown.model, switch)
-        return [name for name in self._switches.applied(shown.model) if name not in harmless]
+        switches, all_off = self._switches, self._switches.without(self._switches.passes)
+        harmless = switches.applied(shown.model, all_off, switch)
+        return [name for name in switches.applied(shown.model, all_off) if name not in harmless]
 
     def _incurable(self, shown: Retrial) -> Remedy:
         """To blame are the passes that change the graph however the optimiser is set."""
@@ -137,10 +144,10 @@ class _Search:
         return Remedy("no setting removes the fault", passes)
 
 
-def _spoils_the_model(problem: Problem) -> bool:
-    """Its nodes give wrong results, or none, on inputs of the whole model."""
+def _spoils_outputs(problem: Problem) -> bool:
+    """The target gives wrong results for its nodes, or none."""
     has_not_run = problem.judgement is None and not problem.as_shipped and not problem.path
-    return problem.feeds is not None and problem.kind != "conversion" and (problem.kind != "unchecked" or has_not_run)
+    return problem.kind != "conversion" and (problem.kind != "unchecked" or has_not_run)
 
 
 def _by_inputs(problems: Sequence[Problem]) -> list[list[Problem]]:
