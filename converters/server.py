@@ -5,6 +5,7 @@ a model does, leaves it here and answers with a number by which later requests c
 """
 
 import contextlib
+import ctypes
 import faulthandler
 import importlib
 import itertools
@@ -17,6 +18,7 @@ from . import wire
 
 _held: Dict[int, Callable] = {}
 _numbers = itertools.count()
+_C_LIBRARY = ctypes.CDLL(None)
 
 
 def serve(request_descriptor: int, reply_descriptor: int, scratch: str) -> None:
@@ -31,6 +33,8 @@ def serve(request_descriptor: int, reply_descriptor: int, scratch: str) -> None:
 
 def release(number: int) -> None:
     del _held[number]
+    with contextlib.suppress(AttributeError):  # only glibc has it, and it would keep a whole model's memory
+        _C_LIBRARY.malloc_trim(0)
 
 
 def _answer(request: Dict[str, Any], scratch: str) -> str:

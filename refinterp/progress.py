@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+_NOTICEABLE_SECONDS = 3
+
 
 class Listener:
     """Receives progress. This base ignores it."""
@@ -15,6 +17,8 @@ class Listener:
 
 
 _listeners = [Listener()]
+_latest: dict[Listener, tuple[str, int, int]] = {}
+"""The last state that each listener was given."""
 
 
 @contextmanager
@@ -24,10 +28,21 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
+        _latest.pop(listener, None)
 
 
 def working(what: str, done: int = 0, total: int = 0) -> None:
-    _listeners[-1].working(what, done, total)
+    listener = _listeners[-1]
+    _latest[listener] = what, done, total
+    listener.working(what, done, total)
+
+
+def waiting(seconds: float) -> None:
+    """The latest step can't count its work, as when a framework loads a model. From a few seconds on, show its time."""
+    listener = _listeners[-1]
+    if seconds >= _NOTICEABLE_SECONDS and (latest := _latest.get(listener)):
+        what, done, total = latest
+        listener.working(f"{what} ({seconds:.0f} s)", done, total)
 
 
 def announce(message: str) -> None:

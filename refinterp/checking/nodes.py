@@ -15,7 +15,8 @@ from refinterp.judge.verdicts import judge
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
-from refinterp.model.values import Trace
+from refinterp.model.pages import release_pages
+from refinterp.model.values import Trace, tensors_in
 from refinterp.results import Kind
 from refinterp.targets.interface import CannotCut, Crashed, Refused, TargetFailure
 from refinterp.targets.runner import Runner
@@ -57,6 +58,7 @@ def judge_nodes(runner: Runner, subject: Subject, shipped: Shipped) -> Exposed:
                 judgements[judgement.node] = judgement
                 if not judgement.passed:
                     problems[judgement.node] = problem_of(runner.oracle, piece.trace, judgement)
+            release_pages(tensors_in(list(piece.trace.values())))  # later steps read only a few of its tensors
     for node in runner.nodes:
         if runner.precomputed.issuperset(runner.results_of([node])):
             reason = "a rewrite computed it beforehand, so the target never ran it"

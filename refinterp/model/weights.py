@@ -21,7 +21,7 @@ class Packed:
 
     def __init__(self, dtype: np.dtype, shape: Shape, data: memoryview | bytes) -> None:
         self.dtype, self.shape, self.size, self.nbytes = dtype, shape, math.prod(shape), len(data)
-        self._bytes = np.frombuffer(data, np.uint8)
+        self.packed = np.frombuffer(data, np.uint8)
         self._latest: weakref.ref[Tensor] | None = None
 
     def unpacked(self) -> Tensor:
@@ -31,7 +31,7 @@ class Packed:
         width = bits(self.dtype)
         codes = np.empty((self.nbytes, 8 // width), np.uint8)
         for position in range(8 // width):
-            np.right_shift(self._bytes, position * width, out=codes[:, position])
+            np.right_shift(self.packed, position * width, out=codes[:, position])
         codes &= (1 << width) - 1
         array = read_only(codes.reshape(-1)[: self.size].view(self.dtype).reshape(self.shape))
         self._latest = weakref.ref(array)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from refinterp.model.graph import Model
 from refinterp.model.lowering import Lowering
+from refinterp.model.pages import release_pages
 from refinterp.model.values import Data, Trace
 from refinterp.targets.catalog import CONVERTERS, Choice
 from refinterp.targets.interface import Capabilities, Session
@@ -65,6 +66,7 @@ class OnnxSession(WorkerSession):
 
     def prepare(self) -> Held:
         target = self.target
+        release_pages(self.model.stored.values())  # the framework is about to make its own form of the weights
         arguments = str(self._path), self._optimize, {**target.options, **self._to_find_weights}
         return target.call(target.framework.function("prepare"), *arguments, model=self.model)
 

@@ -116,6 +116,7 @@ def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], bl
         problems += plan.trials.with_triggers(trial, look.problems, find)
         cautions += _forgiven(look.exposed.judgements.values()) if look.exposed else []
         fresh.append(next(iter(look.shipped.traces), None))
+        del look  # its trace is not held while the next one is taken
     pairs = zip([*fresh, first.shipped.traces[0]], first.shipped.later, strict=False)
     for position, (expected, later) in enumerate(pairs, 1):
         if expected is not None and _keeps_state(first, expected, later):

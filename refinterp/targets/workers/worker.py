@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from refinterp import progress
 from refinterp.cache import cache_folder
 from refinterp.converters import wire
 from refinterp.errors import BadInput
@@ -66,7 +67,7 @@ class _Connection:
         return Held(self, reply["held"]) if "held" in reply else wire.unpack(reply["result"])
 
     def _read_line(self, seconds: float) -> bytearray:
-        line, deadline = bytearray(), self._clock() + seconds
+        line, start, deadline = bytearray(), time.monotonic(), self._clock() + seconds
         pipe = select.poll()
         pipe.register(self._replies, select.POLLIN)
         while not line.endswith(b"\n"):
@@ -79,6 +80,7 @@ class _Connection:
                 raise Crashed(messages.death(self._process.returncode))
             if self._clock() > deadline:
                 raise Hung(f"the worker gave no answer in {seconds:.3g} s")
+            progress.waiting(time.monotonic() - start)
         return line
 
     def _clock(self) -> float:
