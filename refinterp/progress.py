@@ -17,8 +17,8 @@ class Listener:
 
 
 _listeners = [Listener()]
-_latest: dict[Listener, tuple[str, int, int]] = {}
-"""The last state that each listener was given."""
+_latest: dict[int, tuple[str, int, int]] = {}
+"""The last state that each listener was given, by its identity."""
 
 
 @contextmanager
@@ -28,19 +28,19 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.remove(listener)
-        _latest.pop(listener, None)
+        _latest.pop(id(listener), None)
 
 
 def working(what: str, done: int = 0, total: int = 0) -> None:
     listener = _listeners[-1]
-    _latest[listener] = what, done, total
+    _latest[id(listener)] = what, done, total
     listener.working(what, done, total)
 
 
 def waiting(seconds: float) -> None:
     """The latest step can't count its work, as when a framework loads a model. From a few seconds on, show its time."""
     listener = _listeners[-1]
-    if seconds >= _NOTICEABLE_SECONDS and (latest := _latest.get(listener)):
+    if seconds >= _NOTICEABLE_SECONDS and (latest := _latest.get(id(listener))):
         what, done, total = latest
         listener.working(f"{what} ({seconds:.0f} s)", done, total)
 
