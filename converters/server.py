@@ -5,7 +5,6 @@ a model does, leaves it here and answers with a number by which later requests c
 """
 
 import contextlib
-import ctypes
 import faulthandler
 import importlib
 import itertools
@@ -18,7 +17,6 @@ from . import wire
 
 _held: Dict[int, Callable] = {}
 _numbers = itertools.count()
-_C_LIBRARY = ctypes.CDLL(None)
 
 
 def serve(request_descriptor: int, reply_descriptor: int, scratch: str) -> None:
@@ -33,8 +31,10 @@ def serve(request_descriptor: int, reply_descriptor: int, scratch: str) -> None:
 
 def release(number: int) -> None:
     del _held[number]
-    with contextlib.suppress(AttributeError):  # only glibc has it, and it would keep a whole model's memory
-        _C_LIBRARY.malloc_trim(0)
+    with contextlib.suppress(ImportError, AttributeError):  # a Python may lack ctypes, and only glibc has the function
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)  # glibc would keep the memory of a whole model
 
 
 def _answer(request: Dict[str, Any], scratch: str) -> str:

@@ -61,6 +61,11 @@ def test_no_weight_is_copied_and_the_users_folder_stays_as_it_is(ort, tmp_path, 
     assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("name", ["a..b.onnx", "#1.onnx", "é \\ ü.onnx"])
+def test_an_odd_file_name_is_no_obstacle(ort, tmp_path, name):
+    assert temporary_bytes(ort, load_model(saved(tmp_path, "inside").rename(tmp_path / name))) < 1000
+
+
 def test_a_snapshot_of_links_is_read_where_they_lead(ort, tmp_path):
     blobs, snapshot = saved(tmp_path / "blobs").parent, tmp_path / "snapshots/main"
     snapshot.mkdir(parents=True)

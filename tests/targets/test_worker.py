@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from refinterp import progress
 from refinterp.errors import BadInput
 from refinterp.model.load import load_model
 from refinterp.targets import open_target
@@ -49,6 +51,20 @@ def test_sessions_keep_their_state_and_outlive_another_sessions_failure(backend,
     [log] = (tmp_path / "cache/logs").iterdir()
     assert "chatter" in log.read_text() and str(log) in target.notes[0]
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_a_long_wait_shows_its_time_beside_the_step(backend, tmp_path, monkeypatch):
+    class Releaser(progress.Listener):
+        def working(self, what, done, total):
+            if re.fullmatch(r"a step: running \(\d+ s\)", what):
+                (tmp_path / "shown").touch()
+
+    spec = backend(f"while not os.path.exists({str(tmp_path / 'shown')!r}): time.sleep(0.01)")
+    with open_target(spec) as target, target.load(model_of("Relu"), optimize=False) as session:
+        monkeypatch.setattr(progress, "_NOTICEABLE_SECONDS", 0)
+        with progress.listening(Releaser()), progress.within("a step"):
+            progress.working("running")
+            assert list(session.run(FEEDS)) == ["y"]  # the worker would hang if the time were never shown
 
 
 def test_a_hung_worker_is_replaced(backend):

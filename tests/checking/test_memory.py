@@ -1,0 +1,85 @@
+"""What a check gives back once it is done with it."""
+
+import mmap
+import sys
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import refinterp
+from benchmarks.decoder import Sizes, write_decoder
+from refinterp.checking import nodes
+from refinterp.model import pages
+from refinterp.model.load import load_model
+from refinterp.targets import open_target
+from tests.models import make_model, node, normal
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is resident of each map")
+
+
+def resident(ending):
+    """The bytes that this process has in memory of the mapped files whose names hold `ending`."""
+    return sum(area.rss for area in psutil.Process().memory_maps() if ending in area.path)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr(pages, "SMALLEST_RELEASED", 0)
+
+
+@on_linux
+def test_the_weights_leave_this_process_while_a_target_loads_them(tmp_path, eager):
+    x, w = normal(1, 1000), normal(1000, 1000)
+    proto = make_model([node("MatMul", "x,w", "y")], {"x": x}, weights={"w": w})
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, location="released.bin")
+    model = load_model(tmp_path / "model.onnx")
+    np.testing.assert_array_equal(model.weights["w"], w)
+    assert resident("released.bin") >= w.nbytes
+    with open_target("onnxruntime") as target, target.load(model, optimize=False):
+        assert resident("released.bin") == 0
+    np.testing.assert_array_equal(model.weights["w"], w)
+
+
+def test_what_was_written_to_a_private_map_is_kept(tmp_path, eager):
+    (tmp_path / "zeros").write_bytes(bytes(mmap.PAGESIZE))
+    array = np.memmap(tmp_path / "zeros", mode="c")
+    array[:] = 7
+    pages.release_pages([array])
+    assert (array == 7).all()
+
+
+@on_linux
+def test_only_the_part_that_is_being_judged_is_in_memory(monkeypatch, eager):
+    x, judge_trace, before = normal(512, 512), nodes.judge_trace, []
+    chain = [node("Neg", f"t{index}", f"t{index + 1}") for index in range(6)]
+
+    def watched(*arguments):
+        before.append(resident(".tensors"))
+        return judge_trace(*arguments)
+
+    monkeypatch.setenv("REFINTERP_TRACE_BYTES", str(x.nbytes))
+    monkeypatch.setattr(nodes, "judge_trace", watched)
+    assert refinterp.check(make_model(chain, {"t0": x}), inputs={"t0": x}).verdict == "pass"
+    assert len(before) == 6 and max(before) - before[0] <= x.nbytes  # the next part's input has been read again
+
+
+@on_linux
+def test_a_worker_gives_back_the_memory_of_a_closed_session():
+    x, count = normal(1, 128), 800  # each weight is so small that malloc takes it from the heap
+    weights = {f"w{index}": normal(128, 128, seed=index) / 11 for index in range(count)}
+    chain = [node("MatMul", f"t{index},w{index}", f"t{index + 1}") for index in range(count)]
+    model = load_model(make_model(chain, {"t0": x}, weights=weights))
+    with open_target("onnxruntime") as target:
+        folder = str(target.worker.scratch.folder)
+        with target.load(model, optimize=False):
+            [worker] = (p for p in psutil.Process().children() if {"-u", folder} <= set(p.cmdline()))
+            loaded = worker.memory_info().rss
+        assert loaded - worker.memory_info().rss > 0.9 * model.weight_bytes
+
+
+def test_a_decoder_of_the_benchmark_passes(tmp_path):
+    write_decoder(tmp_path / "model.onnx", Sizes.of(1e6))
+    [result] = refinterp.check(tmp_path / "model.onnx").results
+    assert (result.verdict, result.judged) == ("pass", result.total)
