@@ -95,7 +95,7 @@ def multi_head_attention(s: Sketch) -> None:
         _padding_mask(s, batch, tokens, cached + new, with_starts=False),
         _attention_bias(s, batch, heads, tokens, cached + new),
         *(s.plain([batch, heads, cached, size]) if cached else None for _ in range(2)),
-        outputs=s.pick(3, 4) if cached else 1 if form == "split" else s.pick(1, 3, 4),
+        outputs=s.pick(3, 4) if cached else s.pick(1, 3, 4),
         num_heads=heads,
         **_softmax_settings(s),
     )
@@ -113,7 +113,7 @@ def _beam_step(s: Sketch, batch: int, heads: int, size: int) -> None:
         *(s.plain([batch * beams, heads, rows, size]) for _ in range(2)),
         _int32([s.between(1, rows - 1)]),
         _int32(s.numbers.integers(0, beams, (batch, beams, rows))),
-        outputs=3,
+        outputs=s.pick(3, 4),
         num_heads=heads,
         scale=s.maybe(0.2),
     )
