@@ -57,7 +57,7 @@ class ExternalData:
             with path.open("rb") as file:
                 small = path.stat().st_size < _SMALL_FILE
                 content = file.read() if small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                self._files[location] = memoryview(content), SourceFile.of(path, file.fileno())
+                self._files[location] = memoryview(content), SourceFile(path, file.fileno(), is_mapped=not small)
         return self._files[location]
 
     def _confined(self, location: str) -> Path:

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from refinterp.model.dtypes import from_onnx, to_onnx
+from refinterp.model.origins import SourceFile, origin_of
 from refinterp.model.values import Tensor
 from refinterp.model.weights import Stored, as_stored, unpacked
 
@@ -89,6 +90,11 @@ class Model:
     @cached_property
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.stored.values())
+
+    @cached_property
+    def source_files(self) -> frozenset[SourceFile]:
+        """The files that the weights were loaded from."""
+        return frozenset(origin.file for origin in map(origin_of, self.stored.values()) if origin)
 
     @cached_property
     def dense_weights(self) -> dict[str, Stored]:

@@ -7,7 +7,7 @@ what leaves a model without a meaning is refused here.
 import mmap
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -21,12 +21,12 @@ from refinterp.model.disk import first_bytes
 from refinterp.model.dtypes import UNKNOWN_TYPE
 from refinterp.model.external import ExternalData
 from refinterp.model.foreign import recognise
-from refinterp.model.graph import Model, element_type, subgraphs
+from refinterp.model.graph import Model, element_type
 from refinterp.model.origins import Origin, SourceFile
 from refinterp.model.parts import Initializer, Parts, parts_of_bytes, parts_of_proto
 from refinterp.model.tensors import is_external, sparse_to_array, to_array
 from refinterp.model.weights import Stored, as_arrays, weight_from_raw
-from refinterp.model.wiring import all_nodes, check_and_sort, check_text, initializer_names
+from refinterp.model.wiring import check_and_sort, check_text, initializer_names
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Model
 
@@ -46,23 +46,22 @@ def load_model(source: ModelSource, *, briefly: bool = False) -> Model:
         return _build(parts_of_proto(source), str(source.graph.name) or "model", None)
     if not isinstance(source, str | os.PathLike):
         raise BadInput(f"a model must be a path or an onnx.ModelProto, not {type(source).__name__}")
-    parts, file = _parse(path := Path(source))
-    copy = not briefly or path.stat().st_size < _WORTH_MAPPING
-    return _build(parts, os.fspath(source), ExternalData(path), file, copy=copy)
+    parts, file = _parse(path := Path(source), may_map=briefly)
+    return _build(parts, os.fspath(source), ExternalData(path), file)
 
 
-def _parse(path: Path) -> tuple[Parts, SourceFile | None]:
+def _parse(path: Path, *, may_map: bool) -> tuple[Parts, SourceFile | None]:
     start = first_bytes(path)
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
     if form not in (None, "protobuf"):
         return parts_of_proto(_parse_text(path, form)), None
     if not start.startswith(_IR_VERSION) and (kind := recognise(path)):
         raise BadInput(f"{path} is not an ONNX model: it looks like {kind.what}; {kind.if_model}")
-    if path.stat().st_size >= 2**31:
+    if (size := path.stat().st_size) >= 2**31:
         raise BadInput(f"{path} is not an ONNX model: one of over 2 GB must keep its weights as external data")
     try:
         with path.open("rb") as file:
-            source = SourceFile.of(path, file.fileno())
+            source = SourceFile(path, file.fileno(), is_mapped=may_map and size >= _WORTH_MAPPING)
             return parts_of_bytes(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))), source
     except DecodeError:
         raise BadInput(f"{path} is truncated or is not an ONNX model; download or export it again") from None
@@ -78,16 +77,14 @@ def _parse_text(path: Path, form: str) -> onnx.ModelProto:
         raise BadInput(f"{path} is not an ONNX model in the {form} form, as its ending says: {reason}") from None
 
 
-def _build(
-    parts: Parts, name: str, external: ExternalData | None, file: SourceFile | None = None, *, copy: bool = True
-) -> Model:
+def _build(parts: Parts, name: str, external: ExternalData | None, file: SourceFile | None = None) -> Model:
     proto, initializers = parts
     try:
         check_text(proto)
         _check_outline(proto)
         check_and_sort(proto, [each.tensor.name for each in initializers] + initializer_names(proto.graph))
         _load_embedded_tensors(proto, external)
-        weights = {each.tensor.name: _weight(each, external, file, copy=copy) for each in initializers}
+        weights = {each.tensor.name: _weight(each, external, file) for each in initializers}
         weights |= {tensor.values.name: sparse_to_array(tensor) for tensor in proto.graph.sparse_initializer}
     except BadInput as error:
         raise type(error)(f"{name}: {error}") from None
@@ -111,13 +108,15 @@ def _check_outline(proto: onnx.ModelProto) -> None:
             raise BadInput(f"tensor {info.name!r} has the unknown element type {error}; {UNKNOWN_TYPE}") from None
 
 
-def _weight(initializer: Initializer, external: ExternalData | None, file: SourceFile | None, *, copy: bool) -> Stored:
+def _weight(initializer: Initializer, external: ExternalData | None, file: SourceFile | None) -> Stored:
     tensor, raw_data, offset = initializer
     if is_external(tensor):
         return external.weight(tensor) if external else to_array(tensor)
     if not raw_data:
         return to_array(tensor)
-    return weight_from_raw(tensor, raw_data, file and Origin(file, offset, len(raw_data)), copy=copy)
+    if file is None:
+        return weight_from_raw(tensor, raw_data, None, copy=True)
+    return weight_from_raw(tensor, raw_data, Origin(file, offset, len(raw_data)), copy=not file.is_mapped)
 
 
 def _load_embedded_tensors(proto: onnx.ModelProto, external: ExternalData | None) -> None:
@@ -135,11 +134,15 @@ def _load_embedded_tensors(proto: onnx.ModelProto, external: ExternalData | None
 
 def _embedded_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     yield from proto.graph.sparse_initializer
-    attributes = [attribute for function in proto.functions for attribute in function.attribute_proto]
-    for node in all_nodes(node for body in (proto.graph, *proto.functions) for node in body.node):
-        attributes.extend(node.attribute)
-        for _, graph in subgraphs(node):
-            yield from (*graph.initializer, *graph.sparse_initializer)
+    yield from _tensors_in(attribute for function in proto.functions for attribute in function.attribute_proto)
+    for body in (proto.graph, *proto.functions):
+        yield from _tensors_in(attribute for node in body.node for attribute in node.attribute)
+
+
+def _tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     for attribute in attributes:
         yield from (getattr(attribute, field) for field in ("t", "sparse_tensor") if attribute.HasField(field))
         yield from (*attribute.tensors, *attribute.sparse_tensors)
+        for graph in (attribute.g, *attribute.graphs):
+            yield from (*graph.initializer, *graph.sparse_initializer)
+            yield from _tensors_in(inner for node in graph.node for inner in node.attribute)

@@ -242,6 +242,23 @@ def test_external_data_of_attributes_and_subgraphs_comes_inline(tmp_path):
         np.testing.assert_array_equal(numpy_helper.to_array(inline), X)
 
 
+def test_external_data_in_a_functions_default_graph_is_confined_too(tmp_path):
+    def load_with(location):
+        body = untyped([], ["w"], [], initializer=[external(numpy_helper.from_array(X, "w"), location)])
+        proto = product(X.T)
+        proto.functions.add(name="F", domain="local", attribute_proto=[helper.make_attribute("branch", body)])
+        (tmp_path / "model/m.onnx").write_bytes(proto.SerializeToString())
+        return load_model(tmp_path / "model/m.onnx")
+
+    (tmp_path / "model").mkdir()
+    for folder in (tmp_path, tmp_path / "model"):
+        (folder / "x.bin").write_bytes(X.tobytes())
+    [inline] = load_with("x.bin").proto.functions[0].attribute_proto[0].g.initializer
+    np.testing.assert_array_equal(numpy_helper.to_array(inline), X)
+    with pytest.raises(BadInput, match="outside the model's folder"):
+        load_with("../x.bin")
+
+
 @pytest.mark.parametrize(
     ("content", "entries", "message"),
     [

@@ -2,6 +2,8 @@
 
 import mmap
 import os
+import shutil
+from contextlib import closing
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +11,7 @@ import onnx
 import pytest
 
 import refinterp
+from refinterp.errors import BadInput
 from refinterp.model import load
 from refinterp.model.extract import expose, extract
 from refinterp.model.graph import Model
@@ -16,6 +19,7 @@ from refinterp.model.load import load_model
 from refinterp.model.weights import Packed
 from refinterp.targets import open_target
 from refinterp.targets.workers.model_files import ModelFiles
+from refinterp.targets.workers.worker import Worker
 from tests.models import make_model, node, normal
 
 X, V, W = normal(2, 300), normal(300, 300), normal(300, 1000)
@@ -29,7 +33,7 @@ FORMS = {
 
 @pytest.fixture(scope="module", params=RELEASES)
 def ort(request):
-    with open_target(request.param) as target:
+    with closing(open_target(request.param)) as target:  # its own exit would object to the files that tests change
         yield target
 
 
@@ -91,6 +95,73 @@ def test_a_file_that_cannot_serve_gives_way_to_a_copy(ort, tmp_path, change):
     elif change == "deleted":
         path.unlink()
     assert temporary_bytes(ort, model) > W.nbytes
+
+
+CHANGES = {
+    "replaced": lambda file, other: other.replace(file),
+    "linked out of the folder": lambda file, other: (file.unlink(), file.symlink_to(other)),
+    "overwritten": lambda file, other: shutil.copyfile(other, file),
+    "truncated": lambda file, _: os.truncate(file, 100),
+    "deleted": lambda file, _: file.unlink(),
+}
+
+
+def changing(folder, change, name="weights.bin", form="one file"):
+    """A model's path, and a function that changes one of its files for that of a model with other weights."""
+    path, other = saved(folder / "model", form), saved(folder / "other", form, -W)
+    os.utime(path.with_name(name), (0, 0))  # the clock of a file system may tick only every few seconds
+    return path, lambda: CHANGES[change](path.with_name(name), other.with_name(name))
+
+
+@pytest.mark.parametrize("change", ["replaced", "linked out of the folder", "deleted"])
+def test_a_map_keeps_the_weights_that_were_loaded(ort, tmp_path, change):
+    path, make_change = changing(tmp_path, change)
+    model = load_model(path)
+    make_change()
+    assert temporary_bytes(ort, model) > W.nbytes
+
+
+@pytest.mark.parametrize("change", ["overwritten", "truncated"])
+def test_a_map_that_was_written_to_is_not_copied(ort, tmp_path, change):
+    path, make_change = changing(tmp_path, change)
+    model = load_model(path)
+    make_change()
+    with pytest.raises(BadInput, match=r"weights\.bin changed while"):
+        ort.load(model, optimize=False)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("name", "form"), [("weights.bin", "one file"), ("model.onnx", "inside")])
+def test_no_result_comes_from_a_file_that_changed_under_a_session(ort, tmp_path, change, name, form):
+    """A worker that is replaced would load the file again, and onnxruntime may read a weight only when it runs."""
+    path, make_change = changing(tmp_path, change, name, form)
+    with ort.load(load_model(path), optimize=False) as session:
+        make_change()
+        with pytest.raises(BadInput, match=f"{name} changed while"):
+            session.run({"x": X})
+
+
+@pytest.mark.parametrize("change", ["replaced", "linked out of the folder", "truncated"])
+def test_the_target_is_not_blamed_for_a_file_that_changes_as_it_loads(tmp_path, monkeypatch, change):
+    path, make_change = changing(tmp_path, change)
+    call, pending = Worker.call, [make_change]
+
+    def late(*arguments, **keywords):
+        if pending:
+            pending.pop()()
+        return call(*arguments, **keywords)
+
+    monkeypatch.setattr(Worker, "call", late)
+    with pytest.raises(BadInput, match=r"weights\.bin changed while"):
+        refinterp.check(path)
+
+
+def test_a_map_must_last_until_the_results_are_judged(tmp_path):
+    path, make_change = changing(tmp_path, "overwritten")
+    model = load_model(path)
+    with pytest.raises(BadInput, match=r"weights\.bin changed while"), open_target("onnx-reference") as target:
+        temporary_bytes(target, model)
+        make_change()
 
 
 def test_another_framework_gets_a_copy(tmp_path):

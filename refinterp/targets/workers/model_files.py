@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 from refinterp.model.dtypes import STRING
 from refinterp.model.graph import Model
-from refinterp.model.origins import Origin, origin_of
+from refinterp.model.origins import Origin, origin_of, require_intact
 from refinterp.model.save import INLINE_BYTES, append_external, external_tensor
 from refinterp.model.weights import Stored, unpacked
 from refinterp.targets.interface import Refused
@@ -47,15 +47,16 @@ class ModelFiles:
         """
         if not self._external_data and model.weight_bytes > INLINE_BYTES:
             raise Refused("the model is over 2 GB, and this framework can't read external data")
+        require_intact(model.source_files)
         large = {name: weight for name, weight in model.dense_weights.items() if self._is_large(weight)}
         option = description.get("folder_option")
         origins = _usable_origins(large) if option or description.get("reads_any_folder") else {}
         rest = model.weight_bytes - sum(large[name].nbytes for name in origins)
         if option and origins and rest + model.proto.ByteSize() <= INLINE_BYTES:
             folder = os.path.commonpath({origin.file.path.parent for origin in origins.values()})
-            options, external = {option: folder}, _in_place(large, origins, folder)
+            options, external = {option: folder}, _lend(large, origins, folder)
         else:
-            options, external = {}, _in_place(large, {} if option else origins, str(self._folder))
+            options, external = {}, _lend(large, {} if option else origins, str(self._folder))
             external |= {name: self._copied(name, weight) for name, weight in large.items() if name not in external}
         proto = model.copy_proto()
         proto.graph.initializer.extend(
@@ -89,7 +90,9 @@ def _usable_origins(weights: Mapping[str, Stored]) -> dict[str, Origin]:
     return {name: origin for name, origin in origins.items() if origin.file in usable}
 
 
-def _in_place(weights: Mapping[str, Stored], origins: Mapping[str, Origin], folder: str) -> dict[str, onnx.TensorProto]:
+def _lend(weights: Mapping[str, Stored], origins: Mapping[str, Origin], folder: str) -> dict[str, onnx.TensorProto]:
+    for origin in origins.values():
+        origin.file.is_lent = True
     return {
         name: external_tensor(name, weights[name], os.path.relpath(at.file.path, folder), at.offset, at.length)
         for name, at in origins.items()

@@ -3,11 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
+from refinterp.model.origins import SourceFile, require_intact
 from refinterp.model.values import Data, Trace, tensors_in
 from refinterp.targets.catalog import Choice
 from refinterp.targets.install.environments import environment_for
@@ -33,6 +35,7 @@ class WorkerTarget(Target):
         self._patience = Patience(timeout, choice.framework.slowness_with(settings))
         self._required_version = choice.version if python else None
         self._description: dict[str, Any] = {}
+        self._source_files = WeakSet[SourceFile]()
 
     @property
     def version(self) -> str:  # type: ignore[override]
@@ -47,13 +50,24 @@ class WorkerTarget(Target):
     def close(self) -> None:
         self.worker.close()
 
+    def __exit__(self, *error: object) -> None:
+        """The last results are judged after the last call, and a file may have changed in between."""
+        self.close()
+        if not any(error):
+            require_intact(self._source_files)
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def call(self, function: str | Held, *arguments: Any, model: Model, fed: Sequence[Data] = ()) -> Any:
-        """Call a function in the worker. The model and the fed tensors tell how long it may take."""
+        """Call a function in the worker. The model and the fed tensors tell how long it may take.
+
+        If a file of the model has changed, neither a result nor a failure is the framework's: that is `BadInput`.
+        """
         self.worker.ready()
+        self._source_files |= model.source_files
+        require_intact(model.source_files)
         size = model.weight_bytes + sum(tensor.nbytes for tensor in tensors_in(list(fed)))
         try:
             with self._patience.request(len(model.nodes), size) as seconds:
@@ -63,6 +77,8 @@ class WorkerTarget(Target):
             raise
         except Raised as raised:
             raise CannotCut(str(raised)) if raised.kind == CannotCut.__name__ else raised from None
+        finally:
+            require_intact(model.source_files)
 
     def description(self) -> dict[str, Any]:
         """What the converter's `describe` returned. Raises `TargetUnavailable`."""
