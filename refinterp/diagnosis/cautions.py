@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from refinterp.diagnosis.impact import effect_on
+from refinterp.diagnosis.impact import Effect, effect_on
 from refinterp.diagnosis.survey import Survey, accumulated_errors, run_whole
 from refinterp.errors import RefinterpError
 from refinterp.judge.compare import BLUNT
@@ -114,6 +114,7 @@ def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Tra
     types += [lowering.dtype for lowering in oracle.lowerings if lowering.format != "int8"]
     threshold = notable_error(types)
     accumulated = cache(partial(accumulated_errors, oracle, feeds, trace))  # one run serves all the outputs
+    moved: dict[Node, list[Effect]] = {}
     for name in (name for name in oracle.model.outputs if name in survey.outputs and name in outputs):
         effect = effect_on(oracle.model, name, narrow(survey.outputs[name]), outputs[name])
         if effect.flips_a_label or effect.size > threshold:
@@ -121,7 +122,12 @@ def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Tra
             node = next(
                 (node for node, error in errors.items() if error > threshold / 10), oracle.model.producers[name]
             )
-            yield Caution("sensitive", (node.name,), f"honest rounding {effect.text}")
+            moved.setdefault(node, []).append(effect)
+    for node, (first, *others) in moved.items():  # a decoder has two outputs for each layer's cache
+        largest = max((effect.size for effect in others), default=0.0)
+        size = f" by up to {percent(largest)}" if np.isfinite(largest) else ""
+        further = f", and {count(len(others), 'more output')}{size}" if others else ""
+        yield Caution("sensitive", (node.name,), f"honest rounding {first.text}{further}")
 
 
 def notable_error(types: Iterable[np.dtype]) -> float:

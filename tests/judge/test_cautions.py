@@ -128,7 +128,7 @@ def test_one_node_is_not_credited_with_the_impact_of_its_whole_cause():
 
 def test_what_is_unchecked_is_given_as_a_share_of_the_flops():
     feeds, weights = {"x": normal(4, 32)}, {"w": normal(32, 96), "v": normal(96, 96)}
-    nodes = [node("MatMul", "x, w", "a"), node("FusedMatMul", "a, v", "y", domain="com.microsoft")]
+    nodes = [node("MatMul", "x, w", "a"), node("CDist", "a, v", "y", domain="com.microsoft")]
     [result] = refinterp.check(
         make_model(nodes, feeds, None, weights, domains={"com.microsoft": 1}), inputs=feeds
     ).results
@@ -138,7 +138,7 @@ def test_what_is_unchecked_is_given_as_a_share_of_the_flops():
 
 def test_an_unchecked_node_is_not_said_to_move_only_by_rounding():
     feeds = {"x": normal(4, 4)}
-    model = make_model([node("Gelu", "x", "y", domain="com.microsoft")], feeds, domains={"com.microsoft": 1})
+    model = make_model([node("Inverse", "x", "y", domain="com.microsoft")], feeds, domains={"com.microsoft": 1})
     [note] = check_planted(model, feeds, faults={"jitters": ["y"]}).notes
     assert "unchecked" in note and "rounding" not in note
 
@@ -150,3 +150,12 @@ def test_a_blunt_result_beside_a_sharp_one_is_a_caution():
     [result] = refinterp.check(model, inputs=feeds).results
     assert result.verdict == "pass" and result.sharpness > 0.1
     assert any("y1, could be over 10% off" in caution.message for caution in result.cautions)
+
+
+def test_outputs_that_one_node_makes_sensitive_share_a_caution():
+    feeds = {"a": 1 + np.abs(normal(64)), "b": normal(64, seed=1) / 100_000}
+    nodes = [node("Add", "a, b", "sum"), node("Sub", "sum, a", "rest"), node("Neg", "rest", "y")]
+    model = make_model([*nodes, node("Abs", "rest", "z")], feeds, ["y", "z"])
+    [caution] = refinterp.check(model, inputs=feeds).cautions
+    assert (caution.kind, caution.nodes) == ("sensitive", ("rest",))
+    assert "and 1 more output" in caution.message
