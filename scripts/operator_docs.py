@@ -31,10 +31,24 @@ def table(header: Sequence[str], rows: Iterable[tuple[str, ...]]) -> str:
 def operator_table(domain: str, *, with_schema: bool = True) -> str:
     rows = [
         (name, ", ".join(map(str, sorted(versions))), "; ".join(sorted({e.allowance.kind for e in versions.values()})))
-        for (its_domain, name), versions in OPERATORS.items()
-        if its_domain == domain and (schema_of(domain, name, max(versions)) is not None) == with_schema
+        for (its_domain, name), every in OPERATORS.items()
+        if its_domain == domain and (versions := {v: entry for v, entry in every.items() if entry.schema is None})
+        if (schema_of(domain, name, max(versions)) is not None) == with_schema
     ]
     return table(("Operator", "Versions", "Allowance"), rows)
+
+
+def vendor_table() -> str:
+    entries = (entry for versions in OPERATORS.values() for entry in versions.values() if entry.schema)
+    rows = ((entry.name, entry.domain or "ai.onnx", entry.allowance.kind) for entry in entries)
+    return table(("Operator", "Domain", "Allowance"), rows)
+
+
+def refused_table() -> str:
+    names: dict[str, list[str]] = {}
+    for key, reason in REFUSED.items():
+        names.setdefault(reason, []).append(".".join(filter(None, key)))
+    return table(("Operators", "Reason"), ((", ".join(each), reason) for reason, each in names.items()))
 
 
 def operators_page() -> str:
@@ -46,8 +60,11 @@ def operators_page() -> str:
         "## Experimental operators",
         "ONNX has dropped their schemas, but model-zoo files from 2018 use them.",
         operator_table("", with_schema=False),
+        "## onnxruntime's own",
+        "[Their page](onnxruntime-operators.md) says where their meaning comes from.",
+        vendor_table(),
         "## Refused",
-        table(("Operator", "Reason"), ((".".join(filter(None, key)), reason) for key, reason in REFUSED.items())),
+        refused_table(),
     ]
     return "\n\n".join(parts) + "\n"
 

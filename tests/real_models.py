@@ -7,7 +7,7 @@ from scripts.fetch_models import fetch as real_model
 
 __all__ = ["NAMES", "kokoro_inputs", "piper_inputs", "real_model"]
 
-NAMES = tuple(MAKERS)
+NAMES = tuple(name for name in MAKERS if name != "smollm2-fp32")  # its int4 form has the same inputs
 
 
 def piper_inputs():

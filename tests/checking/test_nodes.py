@@ -75,7 +75,7 @@ def test_float16_kept_wider_between_nodes_passes():
 
 def test_a_node_that_only_the_target_knows_is_unchecked_and_the_rest_is_judged():
     feeds = {"x": normal(4, 4)}
-    nodes = [node("Neg", "x", "a"), node("Gelu", "a", "custom", domain="com.microsoft"), node("Exp", "custom", "y")]
+    nodes = [node("Neg", "x", "a"), node("Inverse", "a", "custom", domain="com.microsoft"), node("Exp", "custom", "y")]
     result = check_planted(make_model(nodes, feeds, domains={"com.microsoft": 1}), feeds, faults={"wrong": ["y"]})
     assert found(result) == [("unchecked", "custom"), ("wrong", "y")]
     assert result.judged == 2

@@ -13,7 +13,7 @@ REGISTERED = {
     (domain, name, version): entry
     for (domain, name), versions in OPERATORS.items()
     for version, entry in versions.items()
-    if domain in STANDARD_DOMAINS
+    if domain in STANDARD_DOMAINS and entry.schema is None  # onnxruntime's own bring their schemas
 }
 EXPERIMENTAL = {
     "Affine", "ConstantFill", "Crop", "DynamicSlice", "ImageScaler", "MeanVarianceNormalization", "ParametricSoftplus",

@@ -63,3 +63,8 @@ from tests.ops.microsoft.nodes import vendor_result
 print(vendor_result("QuickGelu", [2.0], [3.0], beta=0.5))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[6.5]\n"
+
+
+def test_a_file_in_one_processors_layout_is_told_to_be_saved_at_extended():
+    with pytest.raises(UnsupportedOperator, match="save it at the level `extended`"):
+        vendor_result("ReorderInput", normal(1, 8, 2, 2), domain="com.microsoft.nchwc")
