@@ -66,17 +66,17 @@ def test_only_the_part_that_is_being_judged_is_in_memory(monkeypatch, eager):
 
 
 @on_linux
-def test_a_worker_gives_back_the_memory_of_a_closed_session():
-    x, count = normal(1, 128), 800  # each weight is so small that malloc takes it from the heap
-    weights = {f"w{index}": normal(128, 128, seed=index) / 11 for index in range(count)}
-    chain = [node("MatMul", f"t{index},w{index}", f"t{index + 1}") for index in range(count)]
-    model = load_model(make_model(chain, {"t0": x}, weights=weights))
+def test_a_worker_gives_back_the_memory_of_a_closed_session(tmp_path):
+    size = write_decoder(tmp_path / "model.onnx", Sizes.of(6e7))
+    model = load_model(tmp_path / "model.onnx")
     with open_target("onnxruntime") as target:
+        target.description()
         folder = str(target.worker.scratch.folder)
-        with target.load(model, optimize=False):
-            [worker] = (p for p in psutil.Process().children() if {"-u", folder} <= set(p.cmdline()))
-            loaded = worker.memory_info().rss
-        assert loaded - worker.memory_info().rss > 0.9 * model.weight_bytes
+        [worker] = (p for p in psutil.Process().children() if {"-u", folder} <= set(p.cmdline()))
+        idle = worker.memory_info().rss
+        with target.load(model, optimize=True):
+            assert worker.memory_info().rss > idle + size / 2
+        assert worker.memory_info().rss < idle + size / 2
 
 
 def test_a_decoder_of_the_benchmark_passes(tmp_path):
