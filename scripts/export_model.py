@@ -80,6 +80,19 @@ class WhisperEncoder(torch.nn.Module):
         return self.net(input_features).last_hidden_state
 
 
+class WhisperDecoder(torch.nn.Module):
+    output = "last_hidden_state"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").decoder
+        self.example = {"input_ids": torch.ones(2, 8, dtype=torch.int64), "encoded": torch.zeros(2, 1500, 384)}
+        self.axes = {0: BATCH}
+
+    def forward(self, input_ids: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
+        return self.net(input_ids=input_ids, encoder_hidden_states=encoded, use_cache=False).last_hidden_state
+
+
 MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "resnet50": partial(ImageClassifier, "microsoft/resnet-50"),
     "vit": partial(ImageClassifier, "google/vit-base-patch16-224"),
@@ -87,6 +100,7 @@ MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "t5-encoder": T5Encoder,
     "minilm": MiniLM,
     "whisper-encoder": WhisperEncoder,
+    "whisper-decoder": WhisperDecoder,
 }
 
 

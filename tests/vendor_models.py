@@ -20,19 +20,20 @@ RECIPES = {
     "minilm-int4": ("minilm", "int4"),
     "minilm-fused": ("minilm", "bert-fusions"),
     "distilgpt2-fused": ("distilgpt2", "gpt2-fusions"),
-    "whisper-fused": ("whisper-encoder", "bart-fusions"),
+    "whisper-encoder-fused": ("whisper-encoder", "bart-fusions"),
+    "whisper-decoder-fused": ("whisper-decoder", "bart-fusions"),
     "resnet50-extended": ("resnet50", "extended"),
     "resnet50-qoperator": ("resnet50", "qoperator"),
 }
 """The original, and the tool that it goes through."""
-KEEP_THE_MEANING = ("minilm-fused", "distilgpt2-fused", "whisper-fused", "resnet50-extended")
+KEEP_THE_MEANING = [name for name in RECIPES if name.endswith(("-fused", "-extended"))]
 _GIVE_FLOATS = {"Conv", "MatMul", "Gemm", "Softmax", "ReduceMean", "DequantizeLinear", "SimplifiedLayerNormalization"}
 
 
 def original(name):
     """The optimiser for transformers knows the patterns of PyTorch's older exporter."""
     source, _ = RECIPES[name]
-    return export(source, "legacy") if source in ("distilgpt2", "whisper-encoder") else fetch(source)
+    return export(source, "legacy") if source.startswith(("distilgpt2", "whisper")) else fetch(source)
 
 
 def vendor_model(name):
