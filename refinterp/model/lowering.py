@@ -24,7 +24,7 @@ _TYPES = {
 @dataclass(frozen=True)
 class Lowering:
     """TF32 rounds the operands of matrix products. A half type may hold any tensor. Int8 is for the activations of a
-    MatMul whose weights are dequantised in the graph."""
+    MatMul whose weights are dequantised in the graph, or of a node whose own attributes ask for it."""
 
     format: Format
     asked_by: str

@@ -38,6 +38,13 @@ def has_known_bug(case):
             return attributes.get("unidirectional") and 1 < x.shape[1] < inputs[1].shape[-2]
         case "RotaryEmbedding" if node.domain:  # the caches have a row for each position, in either of their widths
             return 0 < attributes.get("rotary_embedding_dim", 0) < 2 * inputs[2].shape[1]
+        case "MatMulNBits":  # zero points count with g_idx too
+            return len(inputs) > 4 and inputs[4] is not None and inputs[3] is not None and inputs[3].dtype == np.uint8
+        case "MatMulBnb4":  # with transB=0, the weight is not transposed
+            return attributes.get("transB") == 0
+        case "QMoE":  # the weights of the chosen experts are normalised only on request
+            is_normalised_unasked = len(inputs) < 15 and not attributes.get("normalize_routing_weights")
+            return is_normalised_unasked or _rounds_a_table_to_int8(attributes, inputs[2], inputs[5])
         case "Loop":  # without `cond`, the body's condition is ignored
             return inputs[1] is None and not decode(node.proto.attribute[0]).initializer[0].int32_data[0]
         case "ReduceLogSumExp":  # the result is finite, though the exponentials are not
@@ -58,6 +65,12 @@ def _has_a_row_of_the_lowest_number(mask, is_causal):
 def _saturates_16_bits(a, b):
     """Without VNNI, x86 adds pairs of products of an unsigned and a signed byte in 16 bits."""
     return a.dtype != b.dtype and 2 * abs(a.astype(int)).max() * abs(b.astype(int)).max() >= 2**15
+
+
+def _rounds_a_table_to_int8(attributes, *weights):
+    """Only blocks of 4 bits at accuracy_level=4, and those of 8 bits, may have int8 activations."""
+    has_table = attributes["expert_weight_bits"] == 2 and attributes.get("block_size", 0) >= 32
+    return has_table and any(x.shape[1] % 128 == 0 for x in weights)
 
 
 def _crops_an_axis_that_keeps_its_length(attributes, inputs):

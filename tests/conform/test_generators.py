@@ -12,6 +12,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import refinterp
 from refinterp.conform.generators import GENERATORS, generate
+from refinterp.diagnosis.cautions import about_lowerings
+from refinterp.oracle import kernels
+from refinterp.oracle.expectation import Oracle
 from tests.conform.onnxruntime_bugs import has_known_bug
 from tests.ops.statuses import runtime_outputs, verdicts
 
@@ -93,10 +96,16 @@ def spoil(result):
     return np.asarray(~data if dtype.kind == "b" else data ^ dtype.type(2))
 
 
+def asks_for_less_precision(case):
+    """As with `accuracy_level=4`. What such a node catches is tested beside its operator."""
+    return any(about_lowerings(Oracle(case.model, kernels.open_device("cpu")), ()))
+
+
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_an_error_of_a_thousandth_is_caught(operator):
     """Or an error of two in an integer, since a near-tie may be one off."""
     cases = (generate(operator, Random(seed)) for seed in range(40))
+    cases = (case for case in cases if not asks_for_less_precision(case))
     results = ((case, *next(iter(refinterp.Interpreter(case.model).run_typed(case.feeds).items()))) for case in cases)
     spoiled = ((case, name, y) for case, name, result in results if (y := spoil(result)) is not None)
     judged = [verdicts(case.model, case.feeds, {name: y}) for case, name, y in itertools.islice(spoiled, 4)]
