@@ -50,6 +50,8 @@ class Watch:
     """The peak of all but the weights' file."""
     longest_silence: float = 0.0
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    """Of the command and its workers."""
 
 
 def sample(process: psutil.Process, temporary: Path, data: Path) -> Memory:
@@ -79,7 +81,8 @@ def watch(command: list[str], temporary: Path, data: Path) -> Watch:
             found.besides_model = max(found.besides_model, memory.temporary + memory.rest)
         found.longest_silence = max(found.longest_silence, time.monotonic() - shown_at)
         time.sleep(SAMPLE_SECONDS)
-    found.seconds = time.monotonic() - start
+    found.seconds, used = time.monotonic() - start, os.times()
+    found.cpu_seconds = used.children_user + used.children_system
     os.close(screen)
     os.close(terminal)
     return found
@@ -107,7 +110,7 @@ def main(weights: float = 3e9) -> int:
         "peak memory": cost(peak),
         "most in the temporary folder": cost(seen.temporary),
         "peak if the system's cache of the whole file counts too": cost(seen.besides_model + size),
-        "time": [f"{seen.seconds:.0f} s"],
+        "time": [f"{seen.seconds:.0f} s, and {seen.cpu_seconds:.0f} s of CPU time"],
         "longest wait for the line of progress": [f"{seen.longest_silence:.0f} s"],
     }
     print_table(["`refinterp check`", f"{result['target']} {result['version']}"], rows)
