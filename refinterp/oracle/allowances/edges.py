@@ -15,22 +15,44 @@ from refinterp.model.values import Tensor, Typed, distance, widen
 from refinterp.oracle.allowances.noise import MULTIPLE, SAMPLES
 from refinterp.oracle.allowances.rules import Edge
 
+_SMOOTH_REACH = 3.0
+"""Tries move an input by some 5.5 times its RMS error, and the furthest of them is rarely 4 times as far as that. So
+without a jump, they stay within this many allowances of 8 times the RMS."""
+
 
 def cross_edges(result: Typed, samples: list[Typed], tries: Sequence[Tensor], edge: Edge) -> tuple[list[Typed], Tensor]:
     """Where an edge lies within the error bound and the samples missed it, send the first sample across."""
     value = widen(result.data)
-    gaps = [distance(widen(attempt), value) for attempt in tries]
-    reach, furthest = np.zeros(value.shape), value
-    for attempt, gap in zip(tries, gaps, strict=True):
-        furthest, reach = np.where(gap > reach, widen(attempt), furthest), np.maximum(reach, gap)
+    furthest, reach = _furthest(value, tries)
     if edge is Edge.KINK and is_float(result.dtype):
-        missed = np.abs(gaps[0] - gaps[1]) > reach / 4
+        up, down = (distance(widen(attempt), value) for attempt in tries)
+        missed = np.abs(up - down) > reach / 4
         furthest = value + (furthest - value) * (math.sqrt(SAMPLES) / MULTIPLE)  # gives an allowance of `reach`
     else:
         missed = (reach > 0) & np.logical_and.reduce([widen(sample.data) == value for sample in samples])
-    if missed.any():
-        samples = [Typed(np.where(missed, furthest, widen(samples[0].data)), result.dtype), *samples[1:]]
-    return samples, np.asarray(reach)
+    return _sent_across(samples, missed, furthest), reach
+
+
+def cross_jumps(result: Typed, samples: list[Typed], tries: Sequence[Tensor]) -> list[Typed]:
+    """Like `cross_edges`, for samples that also carry the node's own noise. A jump is what stands out from that."""
+    value = widen(result.data)
+    furthest, reach = _furthest(value, tries)
+    spread = np.sqrt(sum(np.square(distance(widen(sample.data), value)) for sample in samples) / SAMPLES)
+    return _sent_across(samples, reach > _SMOOTH_REACH * MULTIPLE * spread, furthest)
+
+
+def _furthest(value: Tensor, tries: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """For each element, the try that lies furthest from the value, and its distance."""
+    furthest, reach = value, np.zeros(value.shape)
+    for attempt in map(widen, tries):
+        gap = distance(attempt, value)
+        furthest, reach = np.where(gap > reach, attempt, furthest), np.maximum(reach, gap)
+    return furthest, np.asarray(reach)
+
+
+def _sent_across(samples: list[Typed], missed: Tensor, furthest: Tensor) -> list[Typed]:
+    first, *others = samples
+    return [Typed(np.where(missed, furthest, widen(first.data)), first.dtype), *others] if missed.any() else samples
 
 
 def reachable_among(seen: Sequence[Tensor], edge: Edge) -> Callable[[Tensor], Tensor] | None:

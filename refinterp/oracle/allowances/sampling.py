@@ -23,7 +23,7 @@ from refinterp.model.dtypes import (
 from refinterp.model.graph import Node
 from refinterp.model.values import Tensor, Typed, distance, identical, leaves, outline, widen
 from refinterp.oracle import kernels
-from refinterp.oracle.allowances.edges import cross_edges, nudged, reachable_among
+from refinterp.oracle.allowances.edges import cross_edges, cross_jumps, nudged, reachable_among
 from refinterp.oracle.allowances.noise import MULTIPLE, SAMPLES, Noise, NoisyKernels, slots_of
 from refinterp.oracle.allowances.rules import Arithmetic, Bound, Edge, Rule, Step, bounds_of
 from refinterp.oracle.call import Call
@@ -149,8 +149,11 @@ class Sampler:
             samples, reach, reachable = [run[position] for run in runs], None, None
             if tries and isinstance(result.data, np.ndarray):
                 attempts = [run[position].data for run in tries]
-                samples, reach = cross_edges(result, samples, attempts, rule.edge)
-                reachable = reachable_among([result.data, *attempts], rule.edge) if reach.any() else None
+                if rule.bound is None:  # only the samples hold its own rounding, so no reach may replace them
+                    samples = cross_jumps(result, samples, attempts)
+                else:
+                    samples, reach = cross_edges(result, samples, attempts, rule.edge)
+                    reachable = reachable_among([result.data, *attempts], rule.edge) if reach.any() else None
             rounding = _Rounding.of(result, bound, step.lowered or result.dtype, exact_inputs=not moved)
             samples = [self._perturb(x, result, rounding, call.node, index) for index, x in enumerate(samples)]
             if all(x is result or (not is_float(x.dtype) and identical(x.data, result.data)) for x in samples):
