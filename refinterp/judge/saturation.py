@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from refinterp.judge.case import Case
+from refinterp.judge.case import Case, copy_of
 from refinterp.judge.misreadings import Misreading
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node
@@ -18,7 +18,7 @@ from refinterp.model.values import Tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.ops.convolution import conv
-from refinterp.oracle.ops.quantization import dynamic_quantize_linear
+from refinterp.oracle.ops.quantization import dynamic_quantize_linear, real
 
 _TEXT = "pairs of uint8 by int8 products saturated at 16 bits"
 
@@ -78,6 +78,8 @@ def _product_of(case: Case, node: Node) -> _Product | None:
             return _Product(node, _Quantised(*x[:3]), _Quantised(*x[3:6]), (x[7], x[8]) if x[7] else (), x[6])
         case "MatMulIntegerToFloat":
             return _Product(node, _Quantised(*x[0:6:2]), _Quantised(*x[1:6:2]))
+        case "QAttention":
+            return _Product(node, _Quantised(x[0], x[3], x[6]), _Quantised(x[1], x[4], x[7]))
         case "DynamicQuantizeMatMul":
             return _Product(node, _Quantised(x[0]), _Quantised(*x[1:4]))
         case "MatMul" | "Gemm" | "Conv":
@@ -106,6 +108,8 @@ def _saturated(product: _Product, channels_last: bool, case: Case) -> Case:
         return case.followed_by(name, "Add", lost.astype(np.int32))
     per_output = (-1, *[1] * (lost.ndim - 2)) if product.is_conv else (-1,)
     scale = product.attribute("alpha", 1) * a_scale.item() * tensors[right.scale].reshape(per_output)
+    if node.op_type == "QAttention":
+        return _before_attention(product, lost, scale, case)
     if product.result:
         name = f"{name}:real"
         case = case.with_node(node, *_in_floats(product, name, lost.ndim))
@@ -137,6 +141,18 @@ def _in_floats(product: _Product, result: str, rank: int) -> list[onnx.NodeProto
         arranged(result, y, order and np.argsort(order).tolist()),
         helper.make_node("QuantizeLinear", [y, *product.result], node.writes),
     ]
+
+
+def _before_attention(product: _Product, lost: Tensor, scale: Tensor, case: Case) -> Case:
+    """The float Attention, whose input is the projection with what it loses, and whose weights leave that as it is."""
+    node, tensors, x = product.node, case.tensors, [*product.node.inputs, *[""] * 4]
+    a, b = (real(tensors[each.data]) - real(tensors.get(each.zero)) for each in (product.left, product.right))
+    with k.using(k.open_device("cpu")):
+        projected = (k.matmul(a, b) + lost) * scale
+    feeds = {f"{x[0]}:projected": projected, f"{x[1]}:identity": np.eye(b.shape[1])}
+    changed = copy_of(node)
+    changed.op_type, changed.input[:] = "Attention", [*feeds, x[2], x[5], x[8]]
+    return case.with_node(node, changed).with_feeds({name: y.astype(tensors[x[2]].dtype) for name, y in feeds.items()})
 
 
 def _lost(a: Tensor, b: Tensor) -> Tensor:
