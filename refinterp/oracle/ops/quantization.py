@@ -186,15 +186,17 @@ def _zero_point_bound(x: Tensor) -> tuple[Tensor, Bound]:
     return zero, _dynamic_steps(-low, scale, np.zeros(()), zero)
 
 
-def doubtful_steps(x: Tensor) -> Tensor:
-    """By how many steps honest rounding can move each element that DynamicQuantizeLinear counts from its zero point."""
-    scale, (zero, of_zero) = _dynamic_range(x)[1], _zero_point_bound(x)
-    centred, doubt = real(_quantize_in_float32(x, scale, real(zero))) - zero, np.zeros(x.shape)
-    for candidate in np.unique([zero, np.asarray(of_zero.neighbour)]):
-        codes = _quantize_in_float32(x, scale, real(candidate))
-        for other in (codes, _dynamic_steps(x, scale, candidate, codes).neighbour):
-            doubt = np.maximum(doubt, np.abs(real(other) - candidate - centred))
-    return doubt
+def honest_steps(x: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """What DynamicQuantizeLinear may give, counted from its zero point.
+
+    Each zero point that rounding could give has a pair, the spec's first: the steps, and their neighbours at near-ties.
+    """
+    scale, (zero, of_zero), pairs = _dynamic_range(x)[1], _zero_point_bound(x), []
+    for candidate in dict.fromkeys([float(zero), float(np.asarray(of_zero.neighbour))]):
+        codes = _quantize_in_float32(x, scale, np.asarray(candidate))
+        others = _dynamic_steps(x, scale, np.asarray(candidate), codes).neighbour
+        pairs.append((real(codes) - candidate, real(others) - candidate))
+    return pairs
 
 
 def _dynamic_bound(step: Step) -> Bounds:

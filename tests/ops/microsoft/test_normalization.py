@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from refinterp.errors import InvalidNode
+from tests.judge.recordings import check_tensors
 from tests.models import normal, single_node
 from tests.ops.microsoft.nodes import assert_sharp, vendor_node, vendor_result
 from tests.ops.statuses import runtime_outputs, verdicts
@@ -94,6 +95,30 @@ def test_the_sum_may_be_rounded_in_any_order_but_a_term_may_not_be_off(name, for
 
     assert verdict((x + SKIP) + bias) == verdict(x + (SKIP + bias)) == verdict((x + bias) + SKIP) == {"right"}
     assert verdict((x + bias) + SKIP * np.float32(1.002)) == {"wrong"}
+
+
+@pytest.mark.parametrize(("name", "inputs", "options", "_"), CASES, ids=IDENTIFIERS)
+def test_another_epsilon_or_a_dropped_operand_is_wrong(name, inputs, options, _):
+    model, feeds = vendor_node(name, *inputs, **options, outputs=1 + name.startswith("Embed"))
+    other, _ = vendor_node(name, *inputs, **options | {"epsilon": 1e-3}, outputs=len(model.graph.output))
+    assert verdicts(model, feeds, runtime_outputs(other, feeds)) == {"wrong"}
+    for operand in (key for key, x in feeds.items() if x.dtype == np.float32):
+        dropped = runtime_outputs(model, feeds | {operand: feeds[operand] * 0})
+        assert verdicts(model, feeds, dropped) == {"wrong"}, operand
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "count"),
+    [("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA], 4), ("EmbedLayerNormalization", EMBED, 2)],
+)
+def test_a_convention_for_the_second_output_excuses_no_fault_in_the_first(name, inputs, count):
+    model, feeds = vendor_node(name, *inputs, outputs=count)
+    outputs = runtime_outputs(model, feeds)
+    outputs["y1"] += 1
+    [disputed] = check_tensors(model, feeds, outputs).findings
+    [plain] = check_tensors(model, feeds, outputs | {"y0": outputs["y0"] * np.float32(1.001)}).findings
+    assert disputed.caveat
+    assert not plain.caveat
 
 
 def test_a_variance_that_loses_the_result_is_wrong():

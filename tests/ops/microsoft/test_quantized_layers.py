@@ -90,3 +90,9 @@ def test_max_pool_with_the_channels_last():
 def test_a_scale_must_be_a_scalar():
     with pytest.raises(InvalidNode, match="a scale must have the shape"):
         vendor_result("QLinearSigmoid", A, F32([1, 2]), None, F32(1))
+
+
+@pytest.mark.parametrize(("x", "zero"), [(F32(A), None), (A, np.int8(1))])
+def test_an_operand_must_be_bytes_of_one_kind(x, zero):
+    with pytest.raises(InvalidNode, match="must both be int8, or both uint8"):
+        vendor_result("QLinearSigmoid", x, F32(1), zero, F32(1))

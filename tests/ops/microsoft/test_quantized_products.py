@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from refinterp.errors import UnsupportedOperator
-from tests.judge.recordings import check_node
+from refinterp.errors import InvalidNode, UnsupportedOperator
+from tests.judge.algorithms import requantised_in_fixed_point
+from tests.judge.recordings import check_node, outcome
 from tests.judge.test_explanations import saturating_product
 from tests.models import normal, single_node
 from tests.ops.microsoft.nodes import DOMAIN, assert_sharp, vendor_node, vendor_result
@@ -94,6 +95,41 @@ def test_only_an_activation_near_a_tie_may_take_the_other_step():
     assert verdict(10, 11) == verdict(13, 10) == {"wrong"}
 
 
+@pytest.mark.parametrize("x", [np.clip(X, -1, 1), np.tanh(9 * X)], ids=["clip", "tanh"])
+def test_a_crowd_at_a_tie_may_take_either_step_but_hides_no_fault(x):
+    """A third of the elements lie at the ends of the range, which are 127.5 steps from zero."""
+    scale = 2 / 255
+    model, feeds = vendor_node("DynamicQuantizeMatMul", x, B, B_SCALE, B_ZERO, BIAS / 100)
+
+    def verdict(low, high, factor=1.0, bias=BIAS / 100, weights=WEIGHTS):
+        steps = np.where(x == -1, low, np.where(x == 1, high, np.rint(x.astype(float) / scale)))
+        return verdicts(model, feeds, {"y0": F32(steps * scale @ weights * factor + bias)})
+
+    assert verdicts(model, feeds) == verdict(-128, 127) == verdict(-127, 128) == verdict(-127, 127) == {"right"}
+    assert verdict(-128, 128) == verdict(-128, 126) == {"wrong"}  # no byte has 257 levels, and 126 is no neighbour
+    assert verdict(-128, 127, factor=1.001) == verdict(-128, 127, bias=0) == {"wrong"}
+    assert verdict(-128, 127, weights=WEIGHTS - B_SCALE) == {"wrong"}
+
+
+def test_a_tie_in_a_gemm_may_go_either_way_but_no_further():
+    one, zero = F32(1), U8(0)
+    model, feeds = vendor_node("QGemm", U8([[5]]), one, zero, U8([[1]]), one, zero, None, F32(2), zero)
+    assert [y for y in range(6) if verdicts(model, feeds, {"y0": U8([[y]])}) == {"right"}] == [2, 3]
+
+
+def test_a_gemm_may_requantise_in_fixed_point_but_not_truncate_or_lean():
+    a, b = (np.random.default_rng(0).integers(-100, 100, shape, np.int8) for shape in [(64, 9), (9, 64)])
+    zero, scales = np.int8(0), F32([0.02, 0.01, 0.0213])
+    sums, multiplier = a.astype(int) @ b, float(scales[0]) * float(scales[1]) / float(scales[2])
+
+    def outcome_of(y):
+        inputs = [a, scales[0], zero, b, scales[1], zero, None, scales[2], zero]
+        return outcome(check_node("QGemm", inputs, np.int8(np.clip(y, -128, 127)), domain=DOMAIN))
+
+    assert outcome_of(requantised_in_fixed_point(sums, multiplier)) == "pass sensitive imprecise"
+    assert outcome_of(np.floor(sums * multiplier)) == outcome_of(np.rint(sums * multiplier * 1.002)) == "fail"
+
+
 SIGNED = B.view(np.int8)
 SATURATED = saturating_product(A, SIGNED) - 121 * SIGNED.sum(0, dtype=int)
 OPERANDS = [A_SCALE, A_ZERO, SIGNED.T, B_SCALE, np.zeros(16, np.int8)]
@@ -130,6 +166,12 @@ def test_sums_of_sixteen_bit_products():
     assert (y.dtype, y.tolist()) == (np.int32, [[29990]])
 
 
+def test_only_a_sum_that_overflows_is_open():
+    model, feeds = vendor_node("MatMulInteger16", np.int16([[30000] * 3, [1] * 3]), np.int16([[30000]] * 3))
+    assert verdicts(model, feeds, {"y0": np.int32([[7], [90000]])}) == {"right"}
+    assert verdicts(model, feeds, {"y0": np.int32([[7], [90001]])}) == {"wrong"}
+
+
 def test_what_the_documents_leave_in_doubt_is_refused():
     with pytest.raises(UnsupportedOperator, match="each column of A"):
         vendor_result("MatMulIntegerToFloat", A, B, np.ones(384, F32), B_SCALE)
@@ -155,6 +197,12 @@ def test_an_lstm_is_the_standard_one_on_dequantised_operands():
     )
 
 
+def test_a_step_that_no_sequence_reaches_changes_nothing():
+    longer, lengths = np.concatenate([SEQUENCE, 100 * SEQUENCE[:1]]), np.full(5, 20, np.int32)
+    y = vendor_result("DynamicQuantizeLSTM", longer, *LSTM[1:4], lengths, *LSTM[5:], **BOTH_WAYS)
+    np.testing.assert_array_equal(y[:20], vendor_result("DynamicQuantizeLSTM", *LSTM, **BOTH_WAYS))
+
+
 def test_an_lstm_may_round_its_state_to_bytes_but_not_be_off_by_a_hundredth():
     model, feeds = vendor_node("DynamicQuantizeLSTM", *LSTM, **BOTH_WAYS)
     y = runtime_outputs(model, feeds)["y0"]
@@ -162,3 +210,17 @@ def test_an_lstm_may_round_its_state_to_bytes_but_not_be_off_by_a_hundredth():
     assert verdicts(model, feeds, {"y0": y * F32(1.01)}) == {"wrong"}
     coarser = runtime_outputs(model, feeds | {"x2": R & U8(0xF0) | U8(8)})
     assert verdicts(model, feeds, coarser) == {"wrong"}
+
+
+def test_the_rounding_of_the_state_hides_no_fault_in_a_single_step():
+    """A streaming model is given its state, so no step is free of that rounding."""
+    inputs = [SEQUENCE[:1], *LSTM[1:5], np.tanh(normal(2, 5, 64)), *LSTM[6:]]
+    model, feeds = vendor_node("DynamicQuantizeLSTM", *inputs, **BOTH_WAYS)
+    assert verdicts(model, feeds) == {"right"}
+    for name, spoiled in {"x3": GATE_BIAS * 0, "x10": LSTM[10] * F32(1.02), "x11": GATE_ZERO + 1}.items():
+        assert verdicts(model, feeds, runtime_outputs(model, feeds | {name: spoiled})) == {"wrong"}, name
+
+
+def test_an_lstm_needs_a_sequence():
+    with pytest.raises(InvalidNode, match="X must have three axes"):
+        vendor_result("DynamicQuantizeLSTM", F32(1), *LSTM[1:], **BOTH_WAYS)

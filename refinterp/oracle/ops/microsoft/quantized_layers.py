@@ -25,6 +25,7 @@ from refinterp.oracle.ops.quantized_products import per_tensor
 from refinterp.oracle.ops.softmax import softmax_bound, softmax_rows
 
 _UNIT = precision(FLOAT32).unit
+_BYTES = (np.int8, np.uint8)
 
 
 class _Operand(NamedTuple):
@@ -34,6 +35,8 @@ class _Operand(NamedTuple):
 
     @property
     def value(self) -> Tensor:
+        if self.codes.dtype not in _BYTES or (self.zero is not None and self.zero.dtype != self.codes.dtype):
+            raise InvalidNode("a tensor and its zero point must both be int8, or both uint8")
         for name, parameter in (("a scale", self.scale), ("a zero point", self.zero)):
             require_shape(name, parameter, (), (1,))
         return k.mul(k.sub(real(self.codes), per_tensor(self.zero)), per_tensor(self.scale))

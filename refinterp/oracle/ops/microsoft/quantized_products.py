@@ -1,13 +1,16 @@
 """Products of 8-bit operands. Their sums are exact, and only the scaling rounds."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from refinterp.errors import InvalidNode, UnsupportedOperator
-from refinterp.model.values import Tensor
+from refinterp.model.values import Data, Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bound, Bounds, Edge, Rule, Step
@@ -17,7 +20,7 @@ from refinterp.oracle.ops.linear_algebra import matmul
 from refinterp.oracle.ops.microsoft.fused_products import AutoPad
 from refinterp.oracle.ops.microsoft.parts import Part, channels_back, channels_in_front, require_shape
 from refinterp.oracle.ops.microsoft.schemas import vendor
-from refinterp.oracle.ops.quantization import Grid, doubtful_steps, dynamic_quantize_linear, real, to_grid
+from refinterp.oracle.ops.quantization import Grid, dynamic_quantize_linear, honest_steps, real, to_grid
 from refinterp.oracle.ops.quantized_products import (
     NO_RULE_FOR_TIES,
     Product,
@@ -28,6 +31,11 @@ from refinterp.oracle.ops.quantized_products import (
     qlinear_conv,
     requantization_bound,
 )
+
+_CROWD = 4
+"""A tie is crowded if so many elements of one row lie near it, as at the ends of a symmetric clip or of a Tanh."""
+_MOST_ROUNDINGS = 512
+"""With more ways to round the crowded ties, they are not tried, and every element may take either step."""
 
 
 def _depth(step: Step) -> int:
@@ -164,23 +172,70 @@ def matmul_integer_to_float(
     return k.mul(sums, scale) if bias is None else k.affine(sums, scale, bias)
 
 
-def _dynamic_bound(step: Step) -> Bounds:
+def _effect_of(moves: Tensor, step: Step, *, absolute: bool = False) -> Tensor:
+    """What it does to the result when the elements of A move by so many steps."""
+    sums = matmul(moves, centred(step.inputs[1], per_column(step.input(3))), absolute=absolute)
+    scale = dynamic_quantize_linear(step.input(0))[1] * per_column(step.input(2))
+    return np.asarray(sums * (np.abs(scale) if absolute else scale))
+
+
+def _bound_with(doubt: Tensor, step: Step) -> Bound:
     """The scale of A brings two more roundings. An element of A that lies near a tie may take either step, which moves
     its row of the result by that step times a row of B.
     """
-    a, b, bias = step.input(0), step.inputs[1], step.input(4)
-    if not np.isfinite(a).all():
-        return Bound(np.inf)
-    bound, of_scale = _scaling_bound(step, bias), step.unit * np.abs(step.result - real(bias))
-    bound, doubt = bound.plus(Bound(4 * of_scale, 0.0, 2 * of_scale)), doubtful_steps(a)
+    bias = step.input(4)
+    of_scale = step.unit * np.abs(step.result - real(bias))
+    bound = _scaling_bound(step, bias).plus(Bound(4 * of_scale, 0.0, 2 * of_scale))
     if not doubt.any():
         return bound
-    steps = matmul(doubt, centred(b, per_column(step.input(3))), absolute=True)
-    ties = steps * np.abs(dynamic_quantize_linear(a)[1] * per_column(step.input(2)))
+    ties = _effect_of(doubt, step, absolute=True)
     return bound.plus(Bound(ties * (1 + 8 * step.unit), ties, 0.0))
 
 
-@vendor("DynamicQuantizeMatMul", allowance=Rule("tie", _dynamic_bound, Edge.JUMP, products=_depth))
+def _crowded_ties(a: Tensor, doubt: Tensor) -> list[Tensor]:
+    """For each crowded tie, the values near it in rising order."""
+    near, rows = a[doubt > 0], np.flatnonzero(doubt) // max(a.shape[-1], 1)
+    if len(near) < _CROWD:
+        return []
+    ties = np.floor(near / dynamic_quantize_linear(a)[1])
+    pairs, counts = np.unique(np.stack([rows, ties], 1), axis=0, return_counts=True)
+    return [np.unique(near[ties == tie]) for tie in np.unique(pairs[counts >= _CROWD, 1])]
+
+
+def _fits_no_rounding(crowds: Sequence[Tensor], step: Step, outputs: Sequence[Data]) -> str | None:
+    """If each element could choose its step, hundreds of ties would hide an error of several per cent. But a quantiser
+    is monotonic: near a tie, all values from some threshold on take the upper step. So each threshold is tried.
+    """
+    a, got, choices = step.input(0), outputs[0], honest_steps(step.input(0))
+    is_crowded = np.isin(a, np.concatenate(crowds))
+    at_its_size = replace(step, outputs=[np.nan_to_num(got, posinf=0, neginf=0)])
+    for steps, others in choices:
+        gaps, lowest = np.abs(others - steps), np.where(is_crowded, np.minimum(steps, others), steps)
+        limit = _bound_with(gaps * ~is_crowded, at_its_size).limit
+        rest = got - step.result - _effect_of(lowest - choices[0][0], step)
+        rises: list[list[k.Operand]] = [
+            [0.0, *(_effect_of(gaps * ((a >= threshold) & (a <= values[-1])), step) for threshold in values)]
+            for values in crowds
+        ]
+        if any((np.abs(rest - sum(chosen)) <= limit).all() for chosen in itertools.product(*rises)):
+            return None
+    error = np.abs(got - step.result).max()
+    return f"the result is off by up to {error:.3g}, which no way of rounding the ties in A accounts for"
+
+
+def _dynamic_rule(step: Step) -> Rule:
+    a = step.input(0)
+    if not np.isfinite(a).all():
+        return Rule("tie", lambda _: Bound(np.inf), Edge.JUMP, products=_depth)
+    choices = honest_steps(a)
+    doubt = np.max([np.abs(steps - choices[0][0]) for pair in choices for steps in pair], axis=0)
+    crowds = _crowded_ties(a, doubt)
+    can_be_tried = 1 < math.prod(len(values) + 1 for values in crowds) <= _MOST_ROUNDINGS
+    objection = partial(_fits_no_rounding, crowds) if can_be_tried else None
+    return Rule("tie", partial(_bound_with, doubt), Edge.JUMP, objection, products=_depth)
+
+
+@vendor("DynamicQuantizeMatMul", allowance=Rule("tie", edge=Edge.JUMP, products=_depth, select=_dynamic_rule))
 def dynamic_quantize_matmul(
     A: Tensor, B: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:

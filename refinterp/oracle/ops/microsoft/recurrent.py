@@ -4,15 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from refinterp.errors import InvalidNode
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Step, by_sensitivity
-from refinterp.oracle.context import Context
+from refinterp.oracle.context import Context, Convention
 from refinterp.oracle.ops.microsoft.parts import require_shape
 from refinterp.oracle.ops.microsoft.schemas import vendor
 from refinterp.oracle.ops.quantization import dynamic_quantize_linear, real
 from refinterp.oracle.ops.recurrent import lstm
+
+UNREACHED_STEPS = Convention(
+    "com.microsoft.DynamicQuantizeLSTM",
+    "whether steps of X beyond the longest sequence count towards its scale",
+    "they don't",
+)
 
 
 def _weights(name: str, codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -23,6 +31,17 @@ def _weights(name: str, codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
         require_shape(f"{name}_{suffix}", parameter, codes.shape[:1], codes.shape[::2])
     per_gate = (len(codes), -1, 1)
     return (real(codes).swapaxes(1, 2) - zero.reshape(per_gate)) * scale.reshape(per_gate)
+
+
+def _input_in_bytes(x: Tensor, lengths: Tensor | None, ctx: Context) -> Tensor:
+    """The steps share one scale, as after DynamicQuantizeLinear. One that no sequence reaches is not even read."""
+    if x.ndim != 3:
+        raise InvalidNode(f"X must have three axes, but has the shape {list(x.shape)}")
+    reached = len(x) if lengths is None else int(lengths.max(initial=1))
+    if reached < len(x):
+        ctx.relies_on(UNREACHED_STEPS)
+    codes, scale, zero = dynamic_quantize_linear(x[:reached])
+    return np.concatenate([k.mul(real(codes) - zero, scale), x[reached:]])
 
 
 def _state_in_bytes(h: Tensor) -> Tensor:
@@ -61,9 +80,7 @@ def dynamic_quantize_lstm(
     input_forget: int = 0,
     ctx: Context,
 ) -> tuple[Tensor, ...]:
-    """X is quantised as a whole, as by DynamicQuantizeLinear."""
-    codes, scale, zero = dynamic_quantize_linear(X)
-    x = k.mul(real(codes) - zero, scale)
+    x = _input_in_bytes(X, sequence_lens, ctx)
     w, r = _weights("W", W, W_scale, W_zero_point), _weights("R", R, R_scale, R_zero_point)
     attributes: dict[str, Any] = {
         "activation_alpha": activation_alpha,
