@@ -64,13 +64,15 @@ def _product_bound(a: Tensor, b: Tensor, result: Tensor, factor: float, step: St
     return sum_bound(magnitude, result, a.shape[3], step.summing(), Terms(norm))
 
 
-def _inherited(noise: Tensor, drift: Tensor, lean: float = 0.0) -> Bound:
+def _inherited(worst: Tensor, noise: Tensor, drift: Tensor, lean: float = 0.0) -> Bound:
     """The error of a sum of products that comes from the errors of one operand.
 
     Each element of that operand was rounded on its own, so their worst cases don't meet. The noise is twice the RMS
-    error, and a sum that rounds the same way at every step errs by four times its drift.
+    error, and a sum that rounds the same way at every step errs by four times its drift. `worst` is where they do meet,
+    which is less when one element has most of the error, as at a tie in a quantised cache. It counts twice, because
+    the softmax carries errors on to first order, and exp(e) - 1 stays below 2 * e up to an error of 1.25.
     """
-    return Bound(8 * noise + 4 * drift, noise, drift, lean)
+    return Bound(np.fmin(2 * worst, 8 * noise + 4 * drift), noise, drift, lean)
 
 
 def _scores(query: Stage, key: Stage, scale: float | None) -> Stage:
@@ -81,13 +83,15 @@ def _scores(query: Stage, key: Stage, scale: float | None) -> Stage:
         bound = _product_bound(left, right, scores, factor, step)
         bound = bound.plus(Bound(bound.limit, 0.0, 0.0))  # the scale may be rounded into Q and K first
         if not query.is_exact:
-            _, noise, drift = query.errors(step)
+            limit, noise, drift = query.errors(step)
             own, shared = grouped_matmul(noise**2, right**2), grouped_matmul(np.copysign(drift, left), right)
-            bound = bound.plus(_inherited(factor * np.sqrt(own), factor * abs(shared)))
+            worst = grouped_matmul(limit, right, absolute=True)
+            bound = bound.plus(_inherited(factor * worst, factor * np.sqrt(own), factor * abs(shared)))
         if not key.is_exact:
-            _, noise, drift = (x.swapaxes(2, 3) for x in key.errors(step))
+            limit, noise, drift = (x.swapaxes(2, 3) for x in key.errors(step))
             own, shared = grouped_matmul(left**2, noise**2), grouped_matmul(left, np.copysign(drift, right))
-            bound = bound.plus(_inherited(factor * np.sqrt(own), factor * abs(shared)))
+            worst = grouped_matmul(left, limit, absolute=True)
+            bound = bound.plus(_inherited(factor * worst, factor * np.sqrt(own), factor * abs(shared)))
         return bound
 
     return Stage(scores, error)
@@ -125,26 +129,55 @@ def _softmax(capped: Stage, masked: Tensor, p: Tensor, named: np.dtype | None) -
     return Stage(masked, of_masked), Stage(p, of_probabilities)
 
 
+def _through_softmax(variances: Tensor, value: Tensor, y: Tensor) -> Tensor:
+    """The noise that independent errors of the probabilities give to `y`.
+
+    Rounding a probability moves `y` in proportion to its value. An error in its score is also in the denominator, and
+    moves `y` in proportion to value - y, which is larger where the value is near zero. The larger of the two counts.
+    """
+    further = y * (y * k.reduce("sum", variances, 3) - 2 * grouped_matmul(variances, value))
+    return np.asarray(np.sqrt(grouped_matmul(variances, value**2) + np.fmax(further, 0)))
+
+
+def _copies(value: Tensor) -> Tensor:
+    """For each element, how many tokens have that number in its column."""
+    columns = value.swapaxes(2, 3)
+    order = np.argsort(columns, axis=3)
+    ranked = np.take_along_axis(columns, order, axis=3)
+    starts = np.ones(ranked.shape, bool)
+    starts[..., 1:] = ranked[..., 1:] != ranked[..., :-1]
+    runs, counts = np.cumsum(starts).reshape(ranked.shape), np.empty(ranked.shape)
+    np.put_along_axis(counts, order, np.bincount(runs.ravel())[runs], axis=3)
+    return counts.swapaxes(2, 3)
+
+
+def _averaged_noise(p: Tensor, value: Tensor, noise: Tensor) -> Tensor:
+    """Equal values round alike. By Cauchy and Schwarz, m of them have at most m times the variance of distinct ones."""
+    if not is_repetitive(value):
+        return np.asarray(np.sqrt(grouped_matmul(p * p, noise**2)))
+    return np.asarray(np.fmin(np.sqrt(grouped_matmul(p * p, noise**2 * _copies(value))), grouped_matmul(p, noise)))
+
+
 def _averaged(probabilities: Stage, values: Stage, scores: Tensor) -> Stage:
     p, value = probabilities.value, values.value
     y = grouped_matmul(p, value)
 
     def error(step: Step) -> Bound:
         of_p, scatter, shared = probabilities.errors(step)
-        # Equal keys share their errors, which then don't average out over the row. So do equal values.
+        # Equal keys share their errors, which then don't average out over the row.
         alike = k.reduce("sum", scatter, 3) * np.sqrt(np.mean(y * y, axis=3, keepdims=True)) * is_repetitive(scores)
         through_p = Bound(
             grouped_matmul(of_p, value, absolute=True),
-            np.sqrt(grouped_matmul(scatter**2, value**2)) + alike,
+            _through_softmax(scatter**2, value, y) + alike,
             np.abs(y) * np.fmax(k.reduce("sum", shared, 3) - 2 * step.unit, 0),
             probabilities.bound(step).lean,
         )
         bound = _product_bound(p, value, y, 1.0, step).plus(through_p)
         if not values.is_exact:
-            _, noise, drift = values.errors(step)
-            own = grouped_matmul(p, noise) if is_repetitive(value) else np.sqrt(grouped_matmul(p * p, noise**2))
+            limit, noise, drift = values.errors(step)
             shared = abs(grouped_matmul(p, np.copysign(drift, value)))
-            bound = bound.plus(_inherited(own, shared, values.bound(step).lean))
+            own = _averaged_noise(p, value, noise)
+            bound = bound.plus(_inherited(grouped_matmul(p, limit), own, shared, values.bound(step).lean))
         if is_half(step.dtype):  # the worst case of every rounding at once would be a large part of the result
             return replace(bound, limit=np.fmin(bound.limit, 8 * bound.own_error + bound.shared_error))
         return bound

@@ -149,6 +149,25 @@ def test_padding_may_hold_anything_and_the_tokens_beside_it_may_not():
     assert verdicts(*node, changed(outputs, "y2", np.s_[0, 1, 5, 31], one_ulp_up)) == {"wrong"}
 
 
+def test_a_chunks_padding_and_a_sliding_caches_spare_rows_are_open_and_their_neighbours_are_not():
+    """Of 11 and 6 tokens, 8 rows with a window of 3 hold 5 and 6."""
+    settings = {"query_seqlens": int32([4, 1]), "local_window_size": 3, "sliding_window_cache": 1}
+    node = gqa([11, 6], **tokens(2, 6), **PAST, **settings)
+    outputs = changed(changed(runtime_outputs(*node), "y0", np.s_[1, 1:], 9), "y1", np.s_[0, :, 5:], 9)
+    assert verdicts(*node, changed(outputs, "y2", np.s_[1, :, 6:], 9)) == {"right"}
+    for name, where in ("y0", np.s_[1, 0, 0]), ("y0", np.s_[0, 3, 0]), ("y1", np.s_[0, 0, 4]), ("y2", np.s_[1, 0, 5]):
+        assert verdicts(*node, changed(outputs, name, where, lambda x: x + 1e-3)) == {"wrong"}
+
+
+@pytest.mark.parametrize("shown", [1, 2])
+def test_the_scores_of_padding_are_open_and_those_of_the_last_token_are_not(shown):
+    node = gqa([6, 4], outputs=4, qk_output=shown)
+    outputs = changed(runtime_outputs(*node), "y3", np.s_[1, :, 4:], 9)
+    assert verdicts(*node, outputs) == {"right"}
+    assert verdicts(*node, changed(outputs, "y3", np.s_[1, 0, 3, 3], lambda x: x + 1e-3)) == {"wrong"}
+    assert verdicts(*node, changed(outputs, "y3", np.s_[1, 0, 3, 4], 0.1)) == {"wrong"}
+
+
 @pytest.mark.parametrize("name", ["y1", "y2"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_a_cached_token_must_be_copied_to_the_bit(name, dtype):
@@ -204,6 +223,57 @@ def test_only_a_tie_may_go_to_another_level(bits):
     assert verdicts(*node, changed(outputs, "y1", np.s_[0, 0, 0, 0], lambda x: x + 2)) == {"wrong"}
     assert verdicts(*node, changed(outputs, "y1", np.s_[0, 0, 0, 0], lambda x: x - 1)) == {"wrong"}
     assert verdicts(*node, changed(outputs, "y1", neighbour[0], lambda x: x + neighbour[1])) == {"wrong"}
+
+
+def test_the_output_may_follow_a_tie_to_its_other_level_but_no_other_key():
+    key = K.copy()
+    key[0, 0, :2] = [1.25, 1.125]
+    node, scale, keys, values = quantised(4, key)
+    others = [((0, 0), 2), ((0, 1), 1), ((1, 0), 1)]
+    for element, levels, verdict in ((0, 0), 1, "right"), *((*other, "wrong") for other in others):
+        seen = keys.copy()
+        seen[0, 0, *element] += levels
+        y = all_queries(QUERIES, seen * scale, values * scale, causal(6, 6))
+        assert verdicts(*node, {"y0": y.astype(np.float32)}) == {verdict}
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_quantised_cache_is_open_only_beyond_its_tokens(bits):
+    node, *_ = quantised(bits)
+    outputs = changed(runtime_outputs(*node), "y2", np.s_[:, :, 6:], 77)
+    assert verdicts(*node, outputs) == {"right"}
+    assert verdicts(*node, changed(outputs, "y2", np.s_[0, 0, 5, 0], lambda x: x ^ 1)) == {"wrong"}
+
+
+def after_quantised_cache(bits, count, cached, size=1, **settings):
+    """A step in float16, whose numbers have a deviation of `size`."""
+    codes = np.random.default_rng(0).integers(0, 256, (2, 1, 3, cached + count, 8 * bits), np.uint8)
+    settings |= dict(zip(PAST, codes.view(np.int8 if bits == 8 else np.uint8), strict=True))
+    settings |= dict(zip(["cos_cache", "sin_cache"], tables(cached + count, 32, np.float16), strict=True))
+    settings |= dict.fromkeys(["k_scale", "v_scale"], np.float32([4.3 * size / 2**bits]))
+    settings |= dict.fromkeys(["k_quant_type", "v_quant_type"], "PER_TENSOR")
+    settings |= {"num_heads": 6, "kv_num_heads": 3, "do_rotary": 1, "kv_cache_bit_width": bits}
+    return gqa([cached + count], None, (normal(1, count, 768) * size).astype(np.float16), None, None, **settings)
+
+
+def test_a_tie_in_a_key_whose_value_is_zero_moves_the_result_through_the_denominator():
+    assert_sharp(*after_quantised_cache(4, 32, 20, size=3, local_window_size=20))
+
+
+def test_the_few_levels_of_a_long_cache_do_not_hide_one_key_too_many():
+    node, wider = (after_quantised_cache(8, 1, 500, local_window_size=size) for size in (500, 501))
+    assert verdicts(*node) == {"right"}
+    assert verdicts(*node, runtime_outputs(*wider)) == {"wrong"}
+
+
+def test_only_a_first_prompt_may_see_its_keys_before_quantisation():
+    (model, feeds), scale, keys, values = quantised(8)
+    names = model.graph.node[0].input
+    cache = {names[3]: keys.astype(np.int8), names[4]: values.astype(np.int8)}
+    step = feeds | cache | {name: feeds[name][:, 5:] for name in names[:3]}
+    for last, verdict in ((keys * scale, values * scale), "right"), ((KEYS, VALUES), "wrong"):
+        seen = np.concatenate([np.array([keys, values])[..., :5, :] * scale, np.array(last)[..., 5:, :]], axis=3)
+        assert verdicts(model, step, {"y0": all_queries(QUERIES[:, :, 5:], *seen).astype(np.float32)}) == {verdict}
 
 
 def test_a_prompt_may_see_its_keys_before_quantisation_but_not_half_of_them():

@@ -1,8 +1,10 @@
 """Attention, QAttention and MultiHeadAttention against plain loops, and faults planted beside what they forgive."""
 
 import numpy as np
+import onnx
 import pytest
 
+import refinterp
 from refinterp.errors import InvalidNode, UnsupportedOperator
 from tests.models import normal
 from tests.ops.microsoft.attention_loops import all_queries, causal, changed, heads_of, int32, one_ulp_up
@@ -122,6 +124,18 @@ def test_quantised_attention_is_that_of_the_real_numbers(columns):
     assert_sharp(*vendor_node("QAttention", *inputs, num_heads=4))
 
 
+def test_products_that_saturate_in_the_projection_are_named(tmp_path):
+    numbers = np.random.default_rng(0)
+    x, w = numbers.integers(0, 256, (1, 5, 12), np.uint8), numbers.integers(-128, 128, (12, 48), np.int8)
+    pairs = (x.astype(int)[..., None] * w).reshape(1, 5, 6, 2, 48).sum(3)
+    merged = (np.clip(pairs, -(2**15), 2**15 - 1).sum(2) - 128 * w.sum(0)) * 2.0**-15 + B
+    np.savez(tmp_path / "run.npz", y0=all_queries(*(heads_of(y, 2) for y in np.split(merged, 3, 2))).astype(np.float32))
+    scales = np.float32(2**-7), np.float32(2**-8)
+    model, feeds = vendor_node("QAttention", x, w, B, *scales, None, np.uint8(128), num_heads=2)
+    [finding] = refinterp.check(model, f"recorded:{tmp_path / 'run.npz'}", feeds).findings
+    assert "saturated at 16 bits" in finding.explanation
+
+
 Q, K, V = (normal(2, 5, 16, seed=seed) for seed in range(3))
 SPLIT = [heads_of(x, 2) for x in (Q, K, V)]
 BIASED = [x + bias.reshape(2, 1, 8) for x, bias in zip(SPLIT, np.split(B, 3), strict=True)]
@@ -165,6 +179,24 @@ def test_a_beam_reads_the_tokens_of_the_beams_that_it_came_from():
     outputs = runtime_outputs(*node)
     assert verdicts(*node, changed(outputs, "y1", np.s_[:, :, 4], 9)) == {"right"}
     assert verdicts(*node, changed(outputs, "y1", np.s_[1, 1, 3, 7], one_ulp_up)) == {"wrong"}
+
+
+def test_a_shared_buffer_is_open_only_beyond_its_tokens():
+    buffer = np.pad(PAST, [(0, 0)] * 3 + [(0, 7), (0, 0)])
+    node = vendor_node(
+        "Attention", X, W, B, None, buffer, None, int32(3), num_heads=2, past_present_share_buffer=1, outputs=2
+    )
+    present = np.concatenate([PAST, [KEYS, VALUES], np.full((2, 2, 2, 2, 8), np.nan)], axis=3).astype(np.float32)
+    assert verdicts(*node, {"y1": present}) == {"right"}
+    assert verdicts(*node, changed({"y1": present}, "y1", np.s_[0, 1, 1, 7], 0)) == {"wrong"}
+
+
+def test_the_score_of_a_later_token_may_be_zero_or_very_low_and_nothing_else():
+    node = vendor_node("MultiHeadAttention", Q, K, V, num_heads=2, unidirectional=1, outputs=4)
+    node[0].graph.output[3].type.tensor_type.elem_type = onnx.TensorProto.FLOAT  # onnxruntime can't infer it
+    outputs = runtime_outputs(*node)
+    for key, score, verdict in (2, 0, "right"), (2, -np.inf, "right"), (2, -50, "wrong"), (1, -np.inf, "wrong"):
+        assert verdicts(*node, changed(outputs, "y3", np.s_[0, 0, 1, key], score)) == {verdict}
 
 
 def test_fewer_queries_than_keys_start_together_or_end_together_but_not_both():
