@@ -8,6 +8,7 @@ import pytest
 
 from refinterp.oracle.kernels import open_device
 from refinterp.oracle.kernels.interface import Binary, Reduction, Unary, Window
+from refinterp.oracle.kernels.packed import Blocks, Form
 from tests import models
 
 pytestmark = pytest.mark.gpu
@@ -125,6 +126,12 @@ def test_matmul_of_stored_and_strided_operands(agree, left, right):
     a, b = normal(3, 10).astype(left)[::-1, ::2], normal(4, 5).astype(right).T
     agree("matmul", a, b)
     agree("matmul", a, b, absolute=True)
+
+
+@pytest.mark.parametrize("form", get_args(Form))
+def test_matmul_with_a_packed_weight(agree, form):
+    codes = np.random.default_rng(0).integers(0, 256, (3, 2, 8), np.uint8)
+    agree("packed_matmul", normal(2, 19), Blocks(codes, 4, normal(3, 2), normal(3, 2, seed=1), 19), form)
 
 
 def test_matmul_of_special_values(agree):

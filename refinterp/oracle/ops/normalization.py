@@ -125,8 +125,10 @@ def layers_of(
 
 
 @operator("LayerNormalization", versions=(17,), allowance=_rule(layers_of))
-def layer_normalization(*inputs: Tensor, **attributes: Any) -> tuple[Tensor, Typed, Typed]:
-    rows, stash = layers_of(*inputs, **attributes), float_type(attributes["stash_type"])
+def layer_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, **attributes: Any
+) -> tuple[Tensor, Typed, Typed]:
+    rows, stash = layers_of(x, scale, bias, **attributes), float_type(attributes["stash_type"])
     y, mean, variance = rows.normalize()
     return y, Typed(mean, stash), Typed(k.div(1.0, k.sqrt(k.add(variance, rows.epsilon))), stash)
 

@@ -84,6 +84,12 @@ def quantized_moe(
     fc2_zero_points: Stored | None = None,
     fc3_zero_points: Stored | None = None,
     router_weights: Tensor | None = None,
+    fc1_global_scale: Stored | None = None,
+    fc2_global_scale: Stored | None = None,
+    fc1_act_scale: Stored | None = None,
+    fc2_act_scale: Stored | None = None,
+    fc1_act_block_scale: Stored | None = None,
+    fc2_act_block_scale: Stored | None = None,
     *,
     k: int = 1,
     normalize_routing_weights: int = 0,
@@ -105,7 +111,15 @@ def quantized_moe(
     ctx: Context,
 ) -> Tensor:
     """MoE on dequantised weights. With `router_weights`, those are the mixing weights, and the logits only choose."""
-    if quant_type != "int" or weights_prepacked not in (-1, 0):
+    of_floats = (
+        fc1_global_scale,
+        fc2_global_scale,
+        fc1_act_scale,
+        fc2_act_scale,
+        fc1_act_block_scale,
+        fc2_act_block_scale,
+    )
+    if quant_type != "int" or weights_prepacked not in (-1, 0) or any(x is not None for x in of_floats):
         raise UnsupportedOperator("the oracle reads only experts of quant_type 'int' that are not prepacked")
     if weights_prepacked:
         ctx.relies_on(RAW_LAYOUT)

@@ -61,7 +61,7 @@ def gather_block_quantized(
     chosen = flat[is_valid].astype(np.intp) % max(shape[axis], 1)
 
     def gathered(x: Tensor, at: Tensor, count: int) -> Tensor:
-        some = x[*[slice(None)] * axis, at]
+        some = x[(slice(None),) * axis + (at,)]
         return real(unpack(some, bits)[..., :count] if x.dtype == np.uint8 and bits < 8 else some)
 
     def parameter(x: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ def _accuracy(attributes: Mapping[str, Any]) -> Lowering | None:
 
 
 def _nbits_bound(step: Step) -> Bound:
-    b, scales, zero_points, g_idx = [*step.inputs, None, None][1:5]
+    (_, b, scales), (zero_points, g_idx) = step.inputs[:3], [*step.inputs, None, None][3:5]
     weight, lowering = _nbits_weight(b, scales, zero_points, g_idx, step.attributes), _accuracy(step.attributes)
     if weight is None:
         return Bound()

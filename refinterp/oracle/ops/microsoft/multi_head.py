@@ -56,7 +56,7 @@ def _of_beams(tokens: Stage, indirection: Tensor, cached: int) -> Stage:
 
 
 def _products(step: Step) -> int:
-    query, key, *_, past = [*step.inputs, *[None] * 7][:7]
+    query, (key, *_, past) = step.inputs[0], [*step.inputs, *[None] * 6][1:7]
     new = query.shape[1] if key is None else key.shape[2 if key.ndim == 4 else 1]
     return int(2 * (new + (0 if past is None else past.shape[2])))
 
