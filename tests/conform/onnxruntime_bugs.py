@@ -34,6 +34,8 @@ def has_known_bug(case):
             return 1 / inputs[3] % 1 != 0
         case "GroupNormalization":  # the variance is that of the centred values, which an offset doesn't spoil
             return abs(x.mean(dtype=float)) > 5 * x.std(dtype=float)
+        case "MultiHeadAttention" if len(inputs) > 6 and len(node.outputs) == 1:  # present_key is optional
+            return True
         case "MultiHeadAttention":  # a query sees only previous tokens, however those are counted
             return attributes.get("unidirectional") and 1 < x.shape[1] < inputs[1].shape[-2]
         case "RotaryEmbedding" if node.domain:  # the caches have a row for each position, in either of their widths

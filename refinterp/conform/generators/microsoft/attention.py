@@ -22,7 +22,7 @@ def _tables(s: Sketch, positions: int, pairs: int) -> list[Tensor]:
 
 def _padding_mask(s: Sketch, batch: int, queries: int, keys: int, *, with_starts: bool) -> Tensor | None:
     """Each form that the documents define. The first key stays, unless the padding is on the left."""
-    ends, raw = s.several(batch, 2, keys), s.numbers.random((batch, queries, keys)) < 0.7
+    ends, raw = s.several(batch, 1, keys), s.numbers.random((batch, queries, keys)) < 0.7
     raw[..., 0] = True
     forms = [ends, raw, raw[:, 0], *[ends + s.several(batch, 0, 1)] * with_starts]
     return s.maybe(*map(_int32, forms))
@@ -38,13 +38,13 @@ def _softmax_settings(s: Sketch) -> dict[str, Any]:
 
 @generator("com.microsoft.Attention", types=_TYPES)
 def attention(s: Sketch) -> None:
-    batch, heads, tokens, size, width = s.between(1, 3), s.between(1, 3), s.between(2, 5), s.pick(4, 8), s.pick(6, 16)
+    batch, heads, tokens, size, width = s.between(1, 3), s.between(1, 3), s.between(1, 5), s.pick(4, 8), s.pick(6, 16)
     cached = s.pick(0, 0, 1, 3)
     sizes = [heads * size, heads * size, heads * (size if cached else s.pick(size, 3))]
     s.node(
         s.plain([batch, tokens, width]),
         s.array(s.plain([width, sum(sizes)]) / 4),
-        s.plain([sum(sizes)]),  # onnxruntime's own kernel can't do without it
+        s.maybe(s.plain([sum(sizes)])),
         _padding_mask(s, batch, tokens, cached + tokens, with_starts=True),
         s.plain([2, batch, heads, cached, size]) if cached else None,
         None if cached else _attention_bias(s, batch, heads, tokens, tokens),
@@ -58,7 +58,7 @@ def attention(s: Sketch) -> None:
 @generator("com.microsoft.QAttention", types=(np.float32,))
 def quantized_attention(s: Sketch) -> None:
     """Signed weights keep to 7 bits, as onnxruntime's quantiser does with `reduce_range`."""
-    batch, heads, tokens, size, width = s.between(1, 3), s.between(1, 3), s.between(2, 5), s.pick(4, 8), s.pick(6, 16)
+    batch, heads, tokens, size, width = s.between(1, 3), s.between(1, 3), s.between(1, 5), s.pick(4, 8), s.pick(6, 16)
     cached, columns, dtype = s.pick(0, 0, 3), 3 * heads * size, s.pick(np.int8, np.uint8)
     middle, per_column = 128 * (dtype is np.uint8), s.pick((), (columns,))
     has_zeros = dtype is np.uint8 or s.chance()
@@ -85,7 +85,7 @@ def multi_head_attention(s: Sketch) -> None:
     if form == "buffer":
         return _beam_step(s, batch, heads, size)
     cached = s.between(2, 4) if form == "cached" else 0
-    new = tokens if form in ("self", "cached") and tokens + cached > 1 else s.between(2, 5)
+    new = tokens if form in ("self", "cached") else s.between(2, 5)
     widths = [size, size, s.pick(size, 3) if form == "cross" else size]
     shapes = [[batch, heads, new, w] if form == "split" else [batch, new, heads * w] for w in widths[1:]]
     s.node(
@@ -95,7 +95,7 @@ def multi_head_attention(s: Sketch) -> None:
         _padding_mask(s, batch, tokens, cached + new, with_starts=False),
         _attention_bias(s, batch, heads, tokens, cached + new),
         *(s.plain([batch, heads, cached, size]) if cached else None for _ in range(2)),
-        outputs=s.pick(3, 4) if cached else s.pick(1, 3, 4),
+        outputs=s.pick(1, 3, 4),
         num_heads=heads,
         **_softmax_settings(s),
     )

@@ -1,5 +1,7 @@
 """Fused normalisations, embeddings, convolutions and matrix products."""
 
+from typing import Any
+
 import numpy as np
 
 from refinterp.conform.generators.quantization import codes, scale, zero_point
@@ -97,14 +99,14 @@ def fused_gemm(s: Sketch) -> None:
         s.plain([depth, rows] if trans_a else [rows, depth]),
         s.plain([columns, depth] if trans_b else [depth, columns]),
     )
-    parameters = {f"activation_{name}": s.pick(0.25, 0.7, 1.5) for name in _OF_GEMM[activation]}
+    parameters: dict[str, Any] = {f"activation_{name}": s.pick(0.25, 0.7, 1.5) for name in _OF_GEMM[activation]}
     c = s.maybe(s.plain(s.broadcastable([rows, columns])))
     s.node(a, s.array(b / np.sqrt(depth)), c, transA=trans_a, transB=trans_b, activation=activation, **parameters)
 
 
 @generator("com.microsoft.FusedMatMul com.microsoft.TransposeMatMul", types=_FLOATS)
 def fused_matmul(s: Sketch) -> None:
-    shapes, flags = matmul_shapes(s), {}
+    shapes, flags = matmul_shapes(s), dict[str, Any]()
     has_batches = s.takes("transBatchA") and len(shapes[0]) == len(shapes[1]) > 2
     for side, shape in zip("AB", shapes, strict=True):
         flags |= {f"trans{side}": s.maybe(0, 1, 1), f"transBatch{side}": s.maybe(1) if has_batches else None}
