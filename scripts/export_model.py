@@ -90,7 +90,8 @@ class WhisperDecoder(torch.nn.Module):
         self.axes = {0: BATCH}
 
     def forward(self, input_ids: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
-        return self.net(input_ids=input_ids, encoder_hidden_states=encoded, use_cache=False).last_hidden_state
+        mask = torch.ones_like(input_ids)  # without one, it calls torch.diff, which the older exporter lacks
+        return self.net(input_ids, mask, encoder_hidden_states=encoded, use_cache=False).last_hidden_state
 
 
 MODELS: dict[str, Callable[[], torch.nn.Module]] = {

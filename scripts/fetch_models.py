@@ -111,7 +111,7 @@ def _build(name: str, scratch: Path) -> Path:
 
     source = ["-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-c", scratch / "cache", "--extra_options", "hf_token=false"]
     result = ["-o", scratch / "built", "-p", name.rpartition("-")[2], "-e", "cpu"]
-    command = [torch_python(), "-m", "onnxruntime_genai.models.builder", *result, *source]
+    command = [str(part) for part in (torch_python(), "-m", "onnxruntime_genai.models.builder", *result, *source)]
     subprocess.run(command, check=True, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"})
     onnx.save(onnx.load(scratch / "built" / "model.onnx"), path := scratch / "model.onnx")
     return path
