@@ -49,10 +49,9 @@ def _inputs(tokens="tokens", past="past", total='"past + 1"'):
         int64[batch, {tokens}] position_ids, float[batch, 2, {past}, 16] a, float[batch, 2, {past}, 16] b"""
 
 
-def concatenating(*, extra="", weights=None, **dims):
+def concatenating(**dims):
     """As Optimum exports it, except that no name gives the cache `a`, `b` away."""
-    body = f"{_PROJECTED} {_APPENDED} {_ATTENDED} {extra}"
-    return decoder(f"g ({_inputs(**dims)}) => {_OUTPUTS} {{ {body} }}", **(weights or {}))
+    return decoder(f"g ({_inputs(**dims)}) => {_OUTPUTS} {{ {_PROJECTED} {_APPENDED} {_ATTENDED} }}")
 
 
 def merged():
@@ -129,6 +128,10 @@ def group_query(past="P", present="T"):
     )
 
 
+def buffered():
+    return group_query(past=24, present=24)
+
+
 def projecting():
     """As onnxruntime's optimiser leaves GPT-2."""
     return decoder(
@@ -149,5 +152,22 @@ def multi_head():
     )
 
 
+def in_float16(model):
+    for info in (*model.graph.input, *model.graph.output):
+        if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float16), weight.name))
+    return model
+
+
+def prompt(tokens=5):
+    """For `concatenating`."""
+    positions, empty = np.arange(tokens)[None], np.zeros((1, 2, 0, 16), np.float32)
+    mask = np.ones_like(positions)
+    return {"input_ids": positions % WORDS, "attention_mask": mask, "position_ids": positions, "a": empty, "b": empty}
+
+
 STANDARD = [concatenating, merged, stacked, standard_attention, scattering]
-VENDOR = [genai, group_query, projecting, multi_head]
+VENDOR = [genai, group_query, buffered, projecting, multi_head]

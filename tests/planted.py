@@ -31,6 +31,7 @@ CONDITIONS = {
     "has_zero": "sizes = Abs (X)  low = ReduceMin <keepdims = 0> (sizes)  c = Constant <value_float = 0.0> ()"
     "  holds = Equal (low, c)",
     "empty": "size = Size (X)  c = Constant <value_int = 0> ()  holds = Equal (size, c)",
+    "filled": "size = Size (X)  c = Constant <value_int = 0> ()  holds = Greater (size, c)",
     "third_iteration": "c = Constant <value_int = 2> ()  holds = Equal (X, c)",
 }
 """On X, which is the node's last input, or for `third_iteration` the first input of the body around it."""

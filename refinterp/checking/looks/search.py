@@ -8,9 +8,9 @@ import numpy as np
 
 from refinterp import progress
 from refinterp.checking.examination import Examination, examine
+from refinterp.checking.looks.ranges import is_out_of_range
 from refinterp.checking.looks.trials import Look, Trial, Trials, look_at, names_at_fault, problems_by
 from refinterp.checking.subject import Subject
-from refinterp.diagnosis.caveats import overflows_by_definition
 from refinterp.diagnosis.problem import Problem
 from refinterp.judge.case import cut_out
 from refinterp.model.analysis import tensors_from_shapes
@@ -92,9 +92,8 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
 
 
 def _look_in_range(first: Examination, blamed: Collection[str], trial: Trial) -> Look:
-    """Values that we made up can overflow the declared type by the model's own definition. No target is to blame."""
     look = look_at(trial, first, blamed)
-    return replace(look, problems=[problem for problem in look.problems if not overflows_by_definition(problem)])
+    return replace(look, problems=[problem for problem in look.problems if not is_out_of_range(problem)])
 
 
 def with_further(changes: Sequence[Change], further: Change) -> tuple[Change, ...]:
