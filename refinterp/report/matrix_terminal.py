@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
+import onnx
+
 from refinterp.report.matrix import URGENCY, Cell, Matrix, describe_cases, most_urgent
 from refinterp.report.terminal import Line, Page
 from refinterp.results import Report
@@ -47,7 +49,7 @@ class MatrixPage(Page):
         for name, cells in rows.items():
             gist = cells[0].gist(said) if len(cells) == 1 else ""
             texts = [cell.brief if crowded else cell.text for cell in cells]
-            table.append([printable(name, _NAME_WIDTH), *texts, gist])
+            table.append([printable(_as_in_ops(name), _NAME_WIDTH), *texts, gist])
         header, *body = (line for text in aligned(table) for line in self.wrap(text, indent=2, most=1))
         return [Line(), Line(header.text, "dim"), *body] if body else []
 
@@ -55,11 +57,17 @@ class MatrixPage(Page):
         """The names of the remaining operators, by their state."""
         lines = [Line()]
         for state in URGENCY:
-            if names := [name for name, cells in rows.items() if most_urgent(cells).state == state]:
+            if names := [_as_in_ops(name) for name, cells in rows.items() if most_urgent(cells).state == state]:
                 faulty = state in ("wrong", "crashed")
                 text = f"{len(names)} {'more ' * faulty}{state}: {', '.join(names)}"
                 lines += self.wrap(text, indent=2, most=4 if faulty else 1)
         return lines + self.wrap("--ops NAME shows an operator's causes, and --html FILE all of them", "dim", indent=2)
+
+
+def _as_in_ops(operator: str) -> str:
+    """As `--ops` takes it: with a vendor's domain only if ONNX has an operator of the same name."""
+    name = operator.rpartition(".")[2]
+    return operator if "+" in operator or onnx.defs.has(name) else name
 
 
 def _urgency(cell: Cell, said: Collection[str]) -> tuple[int, bool, int]:

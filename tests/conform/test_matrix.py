@@ -44,3 +44,8 @@ def test_a_frameworks_words_stay_text():
     report = Report((cell("Abs", "wrong", "<script>\x1b[2J"),))
     assert "\x1b" not in terminal.render(report, layout=MatrixPage)
     assert html.render(report, template="conform.html.j2").count("<script>") == 1
+
+
+def test_a_vendors_domain_is_shown_only_where_onnx_has_the_same_name():
+    lines = screen(cell("com.microsoft.EmbedLayerNormalization", "right"), cell("com.microsoft.Gelu", "right"))
+    assert [line.split()[0] for line in lines[-2:]] == ["EmbedLayerNormalization", "com.microsoft.Gelu"]
