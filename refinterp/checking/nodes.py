@@ -92,14 +92,20 @@ def judge_trace(runner: Runner, trace: Trace, names: Collection[str]) -> list[Ju
 
 
 def _batches(runner: Runner, sizes: Mapping[Node, int]) -> Iterator[list[Node]]:
-    """Consecutive nodes whose tensors fit the budget. Nearly every model is one batch."""
-    budget, used, batch = TRACE_BYTES.value(), 0, list[Node]()
+    """Consecutive nodes whose tensors and weights fit the budget, since the target holds both at once."""
+    budget, stored = TRACE_BYTES.value(), runner.model.stored
+    used, batch, held = 0, list[Node](), set[str]()
+
+    def cost(node: Node) -> int:
+        return sizes.get(node, 0) + sum(stored[name].nbytes for name in set(node.reads) - held if name in stored)
+
     for node in runner.nodes:
-        if batch and used + sizes.get(node, 0) > budget and runner.target.can.runs:
+        if batch and used + cost(node) > budget and runner.target.can.runs:
             yield batch
-            used, batch = 0, []
+            used, batch, held = 0, [], set()
+        used += cost(node)
         batch.append(node)
-        used += sizes.get(node, 0)
+        held.update(node.reads)
     if batch:
         yield batch
 

@@ -65,6 +65,17 @@ def test_only_the_part_that_is_being_judged_is_in_memory(monkeypatch, eager):
     assert len(before) == 6 and max(before) - before[0] <= x.nbytes  # the next part's input has been read again
 
 
+@pytest.mark.parametrize(("weights", "parts"), [("aaaa", [4]), ("abcd", [2, 2])])
+def test_a_part_counts_each_of_its_weights_once(monkeypatch, weights, parts):
+    x, judge_trace, judged = normal(1, 64), nodes.judge_trace, []
+    chain = [node("MatMul", f"t{index},{name}", f"t{index + 1}") for index, name in enumerate(weights)]
+    model = make_model(chain, {"t0": x}, weights={name: normal(64, 64, seed=ord(name)) for name in weights})
+    monkeypatch.setenv("REFINTERP_TRACE_BYTES", "40000")
+    monkeypatch.setattr(nodes, "judge_trace", lambda *given: judged.append(len(given[2])) or judge_trace(*given))
+    assert refinterp.check(model, inputs={"t0": x}).verdict == "pass"
+    assert judged == parts
+
+
 @on_linux
 def test_a_worker_gives_back_the_memory_of_a_closed_session(tmp_path):
     size = write_decoder(tmp_path / "model.onnx", Sizes.of(6e7))
