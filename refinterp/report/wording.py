@@ -173,10 +173,9 @@ def outcome(result: Result, *, name_operators: bool = False) -> str:
     if not faults:
         judged = f"no fault in {result.judged:,} of {count(result.total, result.unit)}{_flops(result)}"
         return f"{judged if result.judged else 'nothing was judged'}; {gaps}"
-    out_of = f" of {count(result.total, result.unit)}" * bool(result.total)
     named, spread = [f for f in faults if not f.shows_at], [f for f in faults if f.shows_at]
-    somewhere = f"{count(len(spread), 'fault')} somewhere among {len(_nodes(spread)):,}{out_of}" * bool(spread)
-    answer = ", ".join(filter(None, [_tally(named, out_of), somewhere]))
+    somewhere = f"{count(len(spread), 'fault')} somewhere among {_out_of(result, _nodes(spread))}" * bool(spread)
+    answer = ", ".join(filter(None, [_tally(named, result), somewhere]))
     number = sum(cause.first.is_fault for cause in causes(result))
     operators = ", ".join(dict.fromkeys(finding.operator for finding in faults if finding.operator))
     if name_operators and operators:
@@ -216,14 +215,26 @@ def describe_caution(caution: Caution) -> str:
     return f"{caution.kind}{place}{others}: {caution.message}"
 
 
-def _tally(findings: Sequence[Finding], out_of: str = "") -> str:
+def _tally(findings: Sequence[Finding], result: Result | None = None) -> str:
+    """The first number comes with the total of `result`."""
     parts = []
     for kind, state in _STATES.items():
         if of_kind := [finding for finding in findings if finding.kind == kind]:
-            number = len(_nodes(of_kind))
-            parts.append(f"{number:,}{out_of} {state}" if number else state)
-            out_of = "" if number else out_of
+            nodes = _nodes(of_kind)
+            parts.append(f"{_out_of(result, nodes)} {state}" if nodes else state)
+            result = None if nodes else result
     return ", ".join(parts)
+
+
+def _out_of(result: Result | None, nodes: Sequence[str]) -> str:
+    """The total leaves out the nodes inside bodies, so it is not given beside them."""
+    if result is None or not result.total:
+        return f"{len(nodes):,}"
+    counted = {score.name for score in result.scores}
+    bodies = tuple(f"{name}/" for name in counted)
+    if any(node not in counted and node.startswith(bodies) for node in nodes):
+        return count(len(nodes), result.unit)
+    return f"{len(nodes):,} of {count(result.total, result.unit)}"
 
 
 def _nodes(findings: Iterable[Finding]) -> list[str]:

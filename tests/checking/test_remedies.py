@@ -1,6 +1,7 @@
 """The pass at fault and its remedy, on real bugs of onnxruntime's optimiser. Plain onnxruntime confirms each remedy."""
 
 import json
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +149,24 @@ def test_a_fault_inside_a_branch_is_cured_in_the_model_around_it():
     findings = refinterp.check(model, inputs=feeds).findings
     assert {finding.remedy for finding in findings} == {TRANSPOSE}
     assert_cures(findings[0], model, feeds, X.T @ V)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on this division")
+def test_a_pass_that_kills_the_process_is_named():
+    """The least int32 over -1 stands in a branch that is not taken, so only folding it divides."""
+    branches = """
+        then_branch = a () => (int32[2] sum) { quotient = Div(least, minus) sum = Add(x, quotient) },
+        else_branch = b () => (int32[2] negated) { negated = Neg(x) }
+    """
+    weights = {"least": np.int32(-(2**31)), "minus": np.int32(-1)}
+    model = parse(f"g (bool c, int32[2] x) => (int32[2] y) {{ y = If<{branches}>(c) }}", **weights)
+    feeds = {"c": np.array(False), "x": np.int32([1, 2])}
+    report = refinterp.check(model, inputs=feeds)
+    outer, inner = report.findings
+    assert (outer.kind, outer.nodes, outer.passes) == ("crashed", ("y",), ("ConstantFolding",))
+    assert plain(model, feeds, outer.remedy).tolist() == [-1, -2]
+    assert (inner.kind, inner.nodes, inner.remedy) == ("crashed", ("y/then_branch/quotient",), None)
+    assert "2 nodes crashed" in terminal.render(report)
 
 
 def test_two_faults_get_a_remedy_each_and_a_joint_one():
