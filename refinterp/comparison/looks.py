@@ -8,7 +8,7 @@ import numpy as np
 
 from refinterp import progress
 from refinterp.checking.conclusion import Tally
-from refinterp.checking.looks.search import with_further
+from refinterp.checking.looks.search import describe_search, with_further
 from refinterp.checking.looks.second import NAME
 from refinterp.checking.looks.trials import Trial, Trials
 from refinterp.checking.settings import Settings
@@ -17,10 +17,8 @@ from refinterp.comparison.differences import Differences, differences
 from refinterp.comparison.originals.interface import Original, Rejected
 from refinterp.diagnosis.caveats import overflows_by_definition
 from refinterp.diagnosis.problem import Problem
-from refinterp.errors import LimitExceeded
 from refinterp.model.values import same
 from refinterp.tensors.generation.variations import Change
-from refinterp.text import count
 
 
 @dataclass
@@ -49,17 +47,18 @@ class Looks:
         """Each extreme change by itself, and then a few together."""
         trials, rng, sets = Trials(self.first), np.random.default_rng(self.settings.seed), self.settings.search
         singles = trials.variations.extreme()
-        singles, rejected, latest = [singles[at] for at in rng.permutation(len(singles))], 0, tuple[Change, ...]()
+        singles = [singles[at] for at in rng.permutation(len(singles))]
+        latest, rejected, too_large = tuple[Change, ...](), 0, 0
         for number in range(sets if singles else 0):
             alone = number < len(singles)
             changes = (singles[number],) if alone else with_further(latest, singles[rng.integers(len(singles))])
             with progress.within(f"searching, set {number + 1} of {sets}"):
-                is_taken = self._look(
-                    trials, trials.make(changes, int(rng.integers(2**31)), f"set {number + 1} of the search")
-                )
-            rejected, latest = rejected + (not is_taken), changes if is_taken else ()
-        text = f"a search of {count(sets if singles else 0, 'input set')}"
-        self.tally.tried.append(text + f", of which the original rejects {rejected:,}" * bool(rejected))
+                trial = trials.make(changes, int(rng.integers(2**31)), f"set {number + 1} of the search")
+                is_taken = self._look(trials, trial)
+            latest = changes if is_taken else ()
+            rejected += not is_taken and not trial.is_too_large
+            too_large += trial.is_too_large
+        self.tally.tried.append(describe_search(sets if singles else 0, "the original", rejected, too_large))
 
     def _look(self, trials: Trials, trial: Trial) -> bool:
         """Tells whether the trial could be compared."""
@@ -77,7 +76,7 @@ class Looks:
     def _compared(self, trial: Trial) -> Differences | None:
         """A set that only the converted model rejects is compared too, and shows a fault."""
         feeds = self.first.feeds.values
-        if isinstance(trial.rejection, LimitExceeded) or same(feeds, feeds, trial.subject.feeds.values):
+        if trial.is_too_large or same(feeds, feeds, trial.subject.feeds.values):
             return None
         try:
             return differences(trial.subject, self.original)

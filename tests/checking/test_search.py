@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import refinterp
+from refinterp.checking.looks import trials
 from tests.checking.graphs import found
 from tests.models import normal, parse
 from tests.planted import check_planted
@@ -56,6 +57,22 @@ def test_inputs_that_the_model_rejects_are_no_findings():
     [result] = refinterp.check(model, search=20).results
     assert result.verdict == "pass"
     assert "of which the model rejects" in result.tried[-1]
+
+
+def test_a_set_that_would_fill_the_memory_is_left_out_and_counted_and_hides_no_other_fault(monkeypatch):
+    """The largest value is the number of rows, as a duration is the number of samples."""
+    body = """
+        sizes = Abs (x)  top = ReduceMax (sizes)  capped = Clip (top, one, most)  rows = Cast <to = 7> (capped)
+        shape = Concat <axis = 0> (rows, column)  tiled = Expand (x, shape)  y = Tanh (tiled)
+    """
+    weights = {"one": np.float32(1), "most": np.float32(1000), "column": np.int64([1])}
+    model = parse(f"g (float[n] x) => (float[rows, n] y) {{ {body} }}", **weights)
+    assert found(check_planted(model, faults={"when": {"y": "large"}}, search=20)) == [("wrong", "y")]
+    monkeypatch.setattr(trials, "_MOST_BYTES", 1 << 12)
+    result = check_planted(model, faults={"when": {"y": "last_is_1"}}, search=20)
+    assert found(result) == [("wrong", "y")]
+    compared = refinterp.compare(model, model, search=20).results[0]
+    assert all(re.search(r"[1-9]\d* would be too large to run", each.tried[-1]) for each in (result, compared))
 
 
 def test_an_overflow_that_the_definition_makes_is_forgiven_but_no_fault_behind_it():

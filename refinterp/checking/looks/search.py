@@ -39,6 +39,7 @@ class _Climb:
     tried: int = 0
     rejected: int = 0
     """The sets on which the model itself can't run."""
+    too_large: int = 0
     refusals: Sequence[Problem] = ()
 
 
@@ -54,12 +55,17 @@ def search(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
         found += [
             (name, replace(p, feeds=None, trigger=f"{p.trigger}, with the node run alone")) for name, p in alone.found
         ]
-    rejected = f", of which the model rejects {whole.rejected:,}" if whole.rejected else ""
-    text = f"a search of {count(whole.tried, 'input set')}{rejected}"
+    text = describe_search(whole.tried, "the model", whole.rejected, whole.too_large)
     text += f", and of as many for each of {count(nodes, 'distinct node')} alone" if nodes else ""
     firsts = {problem.trigger: problem for problem in reversed(whole.refusals)}
     notes = [f"the search found that {when}, at {p.names[0]}, {p.message}" for when, p in firsts.items()]
     return Searched(found, text, notes)
+
+
+def describe_search(sets: int, rejecter: str, rejected: int, too_large: int) -> str:
+    reasons = {f"{rejecter} rejects {rejected:,}": rejected, f"{too_large:,} would be too large to run": too_large}
+    left_out = " and ".join(text for text, number in reasons.items() if number)
+    return f"a search of {count(sets, 'input set')}" + f", of which {left_out}" * bool(left_out)
 
 
 def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) -> _Climb:
@@ -67,8 +73,8 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
     trials, rng = Trials(first.subject), np.random.default_rng(seed)
     singles = trials.variations.extreme()
     singles = [singles[at] for at in rng.permutation(len(singles))]
-    found, refusals, rejected = list[tuple[str, Problem]](), dict[tuple[str, ...], Problem](), 0
-    best, highest = tuple[Change, ...](), 0.0
+    found, refusals = list[tuple[str, Problem]](), dict[tuple[str, ...], Problem]()
+    best, highest, rejected, too_large = tuple[Change, ...](), 0.0, 0, 0
     for number in range(sets if singles else 0):
         progress.working("searching", number, sets)
         changes = (
@@ -76,7 +82,8 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
         )
         trial = trials.make(changes, int(rng.integers(2**31)), f"set {number + 1} of the search")
         if trial.rejection:
-            rejected += 1
+            rejected += not trial.is_too_large
+            too_large += trial.is_too_large
             continue
         find = partial(_look_in_range, first, {*blamed, *names_at_fault([problem for _, problem in found])})
         with progress.within(f"searching, set {number + 1} of {sets}"):
@@ -88,7 +95,7 @@ def _climb(first: Examination, sets: int, seed: int, blamed: Collection[str]) ->
             refusals.setdefault(refusal.names, replace(refusal, trigger=" and ".join(c.text for c in changes)))
         if look.excess > highest and not look.problems:
             best, highest = changes, look.excess
-    return _Climb(found, sets if singles else 0, rejected, list(refusals.values()))
+    return _Climb(found, sets if singles else 0, rejected, too_large, list(refusals.values()))
 
 
 def _look_in_range(first: Examination, blamed: Collection[str], trial: Trial) -> Look:

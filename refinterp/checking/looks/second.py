@@ -12,7 +12,6 @@ from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_judgements
 from refinterp.diagnosis.problem import Problem, problem_of
-from refinterp.errors import LimitExceeded
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
 from refinterp.model.values import Trace, largest_gap, same
@@ -96,7 +95,7 @@ def _runnable(trials: Trials, changes: Sequence[Change], seed: int) -> tuple[lis
         node, axes = trial.subject.survey.invalid_node, [c for c in group if isinstance(c, Resize)]
         if not trial.rejection:
             kept += group
-        elif axes and node and not isinstance(trial.rejection, LimitExceeded):
+        elif axes and node and not trial.is_too_large:
             names, facts = " and ".join(c.axis.name for c in axes), " and ".join(c.fact for c in axes)
             message = f"the model declares {names} dynamic, but can't run with {facts}: {trial.rejection}"
             cautions.append(Caution("unreached", (node.name,), message))

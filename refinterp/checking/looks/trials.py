@@ -12,7 +12,7 @@ from refinterp.checking.examination import Examination, examine_further
 from refinterp.checking.nodes import Exposed, judge_nodes
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem
-from refinterp.errors import BadInput
+from refinterp.errors import BadInput, LimitExceeded
 from refinterp.model.dtypes import is_float
 from refinterp.model.limits import ELEMENTS, ITERATIONS
 from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
@@ -24,6 +24,8 @@ _GROWTH = 64
 _DRAWS = 4
 _MODEST, _MODEST_RESIZED = 2, 6
 """Times the first set's bytes. A batch of 3 with longer sequences takes about 4."""
+_MOST_BYTES, _MOST_TIMES = 1 << 32, 8
+"""Shrinking holds all of a set's tensors at once, so a set beyond these bytes and times the first's is left out."""
 _MOST_ITERATIONS = 10_000
 _LARGER = 4
 """The outputs of one honest target lie about equally far from float64 on like inputs. This many times is a lead."""
@@ -40,7 +42,11 @@ class Trial:
     seed: int
     subject: Subject
     rejection: BadInput | None
-    """Why the model itself can't run on it."""
+    """Why the model itself can't run on it, or the limit that it is beyond."""
+
+    @property
+    def is_too_large(self) -> bool:
+        return isinstance(self.rejection, LimitExceeded)
 
 
 @dataclass(frozen=True)
@@ -67,9 +73,11 @@ class Trials:
     def make_modest(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
         """Values can decide sizes, as in speech synthesis. Of a few draws, take one that doesn't blow them up."""
         most = max(1 << 16, (_MODEST_RESIZED if changes else _MODEST) * _bytes_of(self.subject))
-        drawn = [self.make(changes, seed, name)]
-        while not drawn[-1].rejection and _bytes_of(drawn[-1].subject) > most and len(drawn) < _DRAWS:
-            drawn.append(self.make(changes, seed + len(drawn), name))
+        drawn = list[Trial]()
+        for draw in range(_DRAWS):
+            drawn.append(trial := self.make(changes, seed + draw, name))
+            if not trial.is_too_large and (trial.rejection or _bytes_of(trial.subject) <= most):
+                break
         return min(drawn, key=lambda trial: (trial.rejection is not None, _bytes_of(trial.subject)))
 
     def make(self, changes: Sequence[Change], seed: int, name: str) -> Trial:
@@ -81,7 +89,10 @@ class Trials:
                 subject = first.fed(self.variations.apply(changes, seed), name)
             except BadInput as error:
                 return Trial(tuple(changes), seed, first, error)
-            return Trial(tuple(changes), seed, subject, subject.survey.invalid)
+            rejection = subject.survey.invalid
+        if not rejection and _bytes_of(subject) > max(_MOST_BYTES, _MOST_TIMES * _bytes_of(first)):
+            rejection = LimitExceeded(f"its tensors take {_bytes_of(subject):,} bytes")
+        return Trial(tuple(changes), seed, subject, rejection)
 
     def with_triggers(
         self, trial: Trial, problems: Sequence[Problem], find: Callable[[Trial], Sequence[Problem]]
