@@ -6,7 +6,6 @@ from refinterp.checking.settings import Settings
 from refinterp.cli import options
 from refinterp.cli.outputs import Reports, require_writable_folder
 from refinterp.errors import BadInput
-from refinterp.report.matrix_terminal import MatrixPage
 
 Targets = Annotated[
     list[str] | None,
@@ -70,6 +69,7 @@ def conform(
         require_writable_folder("--repro", repro)
     reports = Reports(list, json=json, html=html, junit=junit, strict=strict, baseline=baseline)
     from refinterp.conform.run import run_suite
+    from refinterp.report.matrix_terminal import MatrixPage
     from refinterp.sweep.run import until_saved
 
     with until_saved():
