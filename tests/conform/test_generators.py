@@ -86,13 +86,13 @@ def test_onnxruntime_runs_most_cases_of_an_intricate_operator(operator):
     assert sum(on_onnxruntime(generate(operator, Random(seed))) is not None for seed in range(20)) >= 8
 
 
-def spoil(result):
+def spoil(result, error):
     """None for a result with nothing to spoil, and for other floats than float32, which have tests of their own."""
     data, dtype = result
     if not data.size or (dtype != np.float32 and dtype.kind not in "biu"):
         return None
     if dtype == np.float32:
-        return np.asarray(data * 1.001, dtype) if np.any(np.isfinite(data) & (abs(data) > 1e-3)) else None
+        return np.asarray(data * (1 + error), dtype) if np.any(np.isfinite(data) & (abs(data) > 1e-3)) else None
     return np.asarray(~data if dtype.kind == "b" else data ^ dtype.type(2))
 
 
@@ -103,11 +103,15 @@ def asks_for_less_precision(case):
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_an_error_of_a_thousandth_is_caught(operator):
-    """Or an error of two in an integer, since a near-tie may be one off."""
+    """Or an error of two in an integer, since a near-tie may be one off.
+
+    The quantised LSTM rounds its state to steps of 1/127 by definition, so there the error is a hundredth.
+    """
+    error = 0.01 if operator == "com.microsoft.DynamicQuantizeLSTM" else 0.001
     cases = (generate(operator, Random(seed)) for seed in range(40))
     cases = (case for case in cases if not asks_for_less_precision(case))
     results = ((case, *next(iter(refinterp.Interpreter(case.model).run_typed(case.feeds).items()))) for case in cases)
-    spoiled = ((case, name, y) for case, name, result in results if (y := spoil(result)) is not None)
+    spoiled = ((case, name, y) for case, name, result in results if (y := spoil(result, error)) is not None)
     judged = [verdicts(case.model, case.feeds, {name: y}) for case, name, y in itertools.islice(spoiled, 4)]
     assert judged == [{"wrong"}] * 4
 
