@@ -134,3 +134,21 @@ def test_equal_terms_of_a_product_round_the_same_way_but_hide_no_fault(factor, i
     nodes = [node("MatMul", "weights, values", "mixed"), node("MatMul", "mixed, projection", "y")]
     model = make_model(nodes, feeds, weights={"projection": projection})
     assert (outcome(check_tensors(model, feeds, {"y": total * F32(factor) @ projection})) == "pass") == is_right
+
+
+@pytest.mark.parametrize("tokens", [197, 4000])
+@pytest.mark.parametrize("last", ["Identity", None])
+@pytest.mark.parametrize("fault", [None, "the run is 0.1% too heavy", "the last token is left out"])
+def test_equal_terms_that_cancel_the_first_round_at_its_size_but_hide_no_fault(tokens, last, fault):
+    """A class token and a flat image. Each result is a five-hundredth of the first term."""
+    weights = np.full((8, tokens), 0.13 / (tokens - 1), F32)
+    weights[:, 0] = 0.87
+    alike = normal(1, 64)
+    values = np.vstack([alike * (normal(1, 64, seed=1) / 500 - 1) * F32(0.13 / 0.87), np.repeat(alike, tokens - 1, 0)])
+    terms = weights[:, :, None] * values
+    terms[:, 1:] *= F32(1.001 if fault == "the run is 0.1% too heavy" else 1)
+    total = np.cumsum(terms, axis=1, dtype=F32)[:, -2 if fault == "the last token is left out" else -1]
+    feeds = {"weights": weights, "values": values}
+    nodes = [node("MatMul", "weights, values", "mixed"), *([node(last, "mixed", "y")] if last else [])]
+    result = check_tensors(make_model(nodes, feeds), feeds, {nodes[-1].output[0]: total})
+    assert outcome(result) in (["fail"] if fault else ["pass", "pass sensitive"])

@@ -1,10 +1,13 @@
-"""The registry against ONNX's schemas."""
+"""The registry against ONNX's schemas and node tests."""
 
 import inspect
 
 import onnx
 
 import refinterp.oracle.ops  # noqa: F401  (registers the operators)
+from refinterp.conform import node_tests
+from refinterp.oracle import kernels
+from refinterp.oracle.expectation import Oracle
 from refinterp.oracle.registry import OPERATORS, REFUSED
 
 SCHEMAS = {(s.domain, s.name, s.since_version): s for s in onnx.defs.get_all_schemas_with_history()}
@@ -53,3 +56,17 @@ def test_every_function_accepts_what_its_schema_allows():
             except TypeError as error:
                 problems.append(f"{key}: {error}")
     assert sorted(problems) == []
+
+
+def test_every_node_test_gets_an_allowance():
+    """An error in a rule would leave its operator unchecked, though the operator's own tests pass."""
+    cases = [case for operator in node_tests.operators() for case in node_tests.cases(operator)]
+    errors = [
+        str(outcome.error)
+        for case in cases
+        for outcome in Oracle(case.model, kernels.open_device("cpu")).expect(
+            case.model.nodes, case.feeds, case.model.outputs, sample=True
+        )
+        if outcome.error
+    ]
+    assert len(cases) > 1500 and errors == []

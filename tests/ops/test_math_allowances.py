@@ -61,3 +61,12 @@ def test_rounding_passes_and_a_scale_error_fails(name, inputs, options, dtype, e
     [y] = node.on_onnxruntime()
     assert node.verdict(y) == "right"
     assert node.verdict(y * y.dtype.type(error)) == "wrong"
+
+
+def test_a_grouped_product_is_judged():
+    """onnxruntime has no kernel for it."""
+    x, weights, bias = (even(-1, 1, *shape).astype(np.float32) for shape in [(6, 40), (3, 40, 16), (3, 16)])
+    groups = _rng.integers(3, size=(6, 2))
+    y = np.array([[x[row] @ weights[group] + bias[group] for group in groups[row]] for row in range(6)])
+    node = OneNode("GroupedMatMul", x, weights, groups, bias, opset=29)
+    assert (node.verdict(y), node.verdict(y * np.float32(1.001))) == ("right", "wrong")

@@ -16,6 +16,9 @@ _RMS_ROUNDING = 0.425
 """The RMS error of one rounding to the nearest, in units of u."""
 _SHORT = 32
 """So few terms can't drift far, even if they all round the same way."""
+_MANY_RUNS = 0.25
+_STOPS = 8
+"""The partial sums of a matrix product are looked at in this many places."""
 
 
 @dataclass(frozen=True)
@@ -138,20 +141,36 @@ def sum_of_terms(count: Callable[[Step], int], magnitude: Callable[[Step], Tenso
     return Rule("sum", bound)
 
 
-def product_bound(step: Step, count: int, runs: Tensor | float = 0.0) -> Bound:
-    """For an operator that gives its own M when it gets the keyword `absolute`.
+def product_bound(step: Step, count: int, terms: Callable[[Step], Terms] = lambda _: Terms()) -> Bound:
+    """For an operator that gives its own M when it gets the keyword `absolute`. A half type needs no `terms`, since
+    its own rounding is far above that of the float32 sum."""
+    magnitude = step.again(*step.inputs, absolute=True)[0]
+    if not is_half(step.dtype):
+        return sum_bound(magnitude, step.result, count, step.summing(), terms(step))
+    squares = [np.square(widen(x)) if x is not None and is_float(x.dtype) else x for x in step.inputs]
+    # A factor among the attributes is not squared, so N is held within what M permits.
+    norm = np.clip(np.sqrt(step.again(*squares, absolute=True)[0]), magnitude / math.sqrt(max(count, 1)), magnitude)
+    return sum_bound(magnitude, step.result, count, step.summing(), Terms(norm))
 
-    Equal terms round the same way at every step, so their errors add up with K and not with its root. `runs` is their
-    share in each sum, as when attention averages tokens that are all alike.
+
+def equal_terms(a: Tensor, b: Tensor) -> Terms:
+    """Of the matrix product a @ b, where a term equals the one before if both of its factors do.
+
+    Equal terms round the same way at every step, so their errors add up with K and not with its root, as when attention
+    averages tokens that are all alike. Each rounds at the size of the partial sum, which is far above the result where
+    a run cancels an earlier term. A few such terms change nothing.
     """
-    magnitude, norm = step.again(*step.inputs, absolute=True)[0], None
-    if is_half(step.dtype):
-        squares = [np.square(widen(x)) if x is not None and is_float(x.dtype) else x for x in step.inputs]
-        # A factor among the attributes is not squared, so N is held within what M permits.
-        norm = np.clip(np.sqrt(step.again(*squares, absolute=True)[0]), magnitude / math.sqrt(max(count, 1)), magnitude)
-    has_runs = not is_half(step.dtype) and np.any(runs)
-    terms = Terms(norm, np.abs(step.result) * np.greater(runs, 0), runs) if has_runs else Terms(norm)
-    return sum_bound(magnitude, step.result, count, step.summing(), terms)
+    if a.ndim < 2 or b.ndim < 2 or (of_rows := share_of_runs(a, -1)).max(initial=0) < _MANY_RUNS:
+        return Terms()
+    runs = of_rows[..., None] * share_of_runs(b, -2)[..., None, :]
+    if not (has_runs := runs >= _MANY_RUNS).any():
+        return Terms()
+    pieces = zip(np.array_split(a, _STOPS, -1), np.array_split(b, _STOPS, -2), strict=True)
+    total = sizes = np.zeros(runs.shape)
+    for left, right in pieces:
+        before, total = total, total + k.matmul(left, right)
+        sizes = sizes + np.abs(before) + np.abs(total)
+    return Terms(partial=np.where(has_runs, np.fmax(sizes / _STOPS, np.abs(total)), 0.0), runs=runs * has_runs)
 
 
 def share_of_runs(x: Tensor, axis: int) -> Tensor:
@@ -161,9 +180,9 @@ def share_of_runs(x: Tensor, axis: int) -> Tensor:
     return np.asarray(repeats / max(rows.shape[-1], 1))
 
 
-def sum_of_products(count: Callable[[Step], int], runs: Callable[[Step], Tensor | float] = lambda _: 0.0) -> Rule:
+def sum_of_products(count: Callable[[Step], int], terms: Callable[[Step], Terms] = lambda _: Terms()) -> Rule:
     def bound(step: Step) -> Bounds:
-        return product_bound(step, count(step), runs(step)) if is_float(step.output_types[0]) else ()
+        return product_bound(step, count(step), terms) if is_float(step.output_types[0]) else ()
 
     return Rule("sum", bound, products=count)
 

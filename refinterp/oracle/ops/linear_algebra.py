@@ -11,26 +11,19 @@ from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Step, by_sensitivity
-from refinterp.oracle.allowances.sums import share_of_runs, sum_of_products
+from refinterp.oracle.allowances.sums import equal_terms, sum_of_products
 from refinterp.oracle.ops.broadcasting import require_fit, require_same_shape
 from refinterp.oracle.ops.integers import like, numeric_operator, operand_for
 from refinterp.oracle.registry import Stored, operator
 
 
-def _runs(step: Step) -> Tensor | float:
-    """A term equals the one before where both of its factors do. A few such terms change nothing."""
-    a, b = step.inputs
-    if a.ndim < 2 or b.ndim < 2 or (of_rows := share_of_runs(a, -1)).max(initial=0) < _MANY_RUNS:
-        return 0.0
-    both = of_rows[..., None] * share_of_runs(b, -2)[..., None, :]
-    return np.where(both < _MANY_RUNS, 0.0, both)
+def _row_length(step: Step) -> int:
+    return int(step.inputs[0].shape[-1])
 
 
-_MANY_RUNS = 0.25
-_along_rows = sum_of_products(lambda step: step.inputs[0].shape[-1], _runs)
-
-
-@numeric_operator("MatMul", versions=(1, 9, 13), allowance=_along_rows)
+@numeric_operator(
+    "MatMul", versions=(1, 9, 13), allowance=sum_of_products(_row_length, lambda step: equal_terms(*step.inputs))
+)
 def matmul(a: Stored, b: Stored, *, absolute: bool = False) -> Tensor:
     """As in NumPy, a vector is a row on the left and a column on the right."""
     if not (a.ndim and b.ndim):
@@ -84,7 +77,7 @@ def gemm_of_matrices(a: Stored, b: Stored, c: Tensor | None = None, *, broadcast
     return y
 
 
-@operator("GroupedMatMul", versions=(29,), allowance=_along_rows)
+@operator("GroupedMatMul", versions=(29,), allowance=sum_of_products(_row_length))
 def grouped_matmul(
     x: Stored, weights: Stored, groups: Tensor, bias: Tensor | None = None, *, transB: int, absolute: bool = False
 ) -> Tensor:
