@@ -152,3 +152,12 @@ def test_equal_terms_that_cancel_the_first_round_at_its_size_but_hide_no_fault(t
     nodes = [node("MatMul", "weights, values", "mixed"), *([node(last, "mixed", "y")] if last else [])]
     result = check_tensors(make_model(nodes, feeds), feeds, {nodes[-1].output[0]: total})
     assert outcome(result) in (["fail"] if fault else ["pass", "pass sensitive"])
+
+
+@pytest.mark.parametrize("run", [4, 512])
+def test_runs_of_both_signs_hide_no_fault(run):
+    """As in upsampled data. The partial sums wander, and stay far below the sum of the terms' sizes."""
+    a, b = np.repeat(normal(8, 4096 // run), run, 1), np.repeat(normal(4096 // run, 64, seed=1), run, 0)
+    sums = np.cumsum(a[:, :, None] * b, axis=1, dtype=F32)
+    honest, scaled, one_short = sums[:, -1], sums[:, -1] * F32(1.001), sums[:, -2]
+    assert [outcome(check_node("MatMul", [a, b], y)) for y in (honest, scaled, one_short)] == ["pass", "fail", "fail"]
