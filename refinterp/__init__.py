@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from refinterp.checking.api import check
     from refinterp.comparison.api import compare
     from refinterp.errors import BadInput, RefinterpError, UnsupportedOperator
+    from refinterp.loss.api import precision
     from refinterp.oracle.custom import register_operator
     from refinterp.oracle.interpreter import Interpreter
     from refinterp.results import Finding, Report, Result
@@ -31,6 +32,7 @@ __all__ = [
     "backend",
     "check",
     "compare",
+    "precision",
     "register_operator",
     "testing",
 ]
@@ -38,6 +40,7 @@ __all__ = [
 _HOMES = {
     "checking.api": ("check",),
     "comparison.api": ("compare",),
+    "loss.api": ("precision",),
     "results": ("Finding", "Report", "Result"),
     "errors": ("BadInput", "RefinterpError", "UnsupportedOperator"),
     "oracle.custom": ("register_operator",),

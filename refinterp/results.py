@@ -15,6 +15,8 @@ RECORDING = "recorded"
 """In the name of a target that is a recording, what stands before the colon."""
 ORIGINAL = "original"
 """The same in the result of a comparison, whose target is the original model."""
+AGAINST = "against"
+"""The same in a result of `precision`, whose target is a lowered model or else the name of a half type."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,66 @@ class NodeScore:
 
 
 @dataclass(frozen=True)
+class NodeLoss:
+    """What the outputs lose through one node's lower precision alone. The three causes add up in quadrature."""
+
+    name: str
+    operator: str
+    loss: float
+    weights: float
+    activations: float
+    clipping: float
+    """From values beyond the range of a quantiser or a type, at either end."""
+    is_estimate: bool = False
+    """Most of it was measured together with other nodes, and shared out evenly."""
+    is_kept: bool = False
+
+
+@dataclass(frozen=True)
+class TensorRange:
+    """The magnitudes in a tensor that gets rounded, and those that its format holds."""
+
+    tensor: str
+    typical: float
+    """The median of those that are not zero."""
+    largest: float
+    floor: float
+    """The smallest normal number, or one step of a quantiser."""
+    ceiling: float
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    kept: int
+    loss: float
+    is_estimate: bool = False
+
+
+@dataclass(frozen=True)
+class LossDetails:
+    """What `precision` found besides the loss and the nodes to keep."""
+
+    within: float
+    is_within: bool
+    """Whether the converted model is: the other tool's, or the mixed one that `--to` makes."""
+    wide_flops: float
+    """The share that is not lowered once the nodes are kept."""
+    wide_weights: float
+    top_1: float | None = None
+    """The share of a classifier's rows whose best class stays the same, with nothing kept."""
+    top_1_after: float | None = None
+    rows: int = 0
+    cause: Literal["", "weights", "activations", "clipping"] = ""
+    """In a quantised model, where most of the kept nodes' loss comes from."""
+    nodes: tuple[NodeLoss, ...] = field(default=(), repr=False)
+    """Each that is lowered, in the order of the graph."""
+    curve: tuple[CurvePoint, ...] = field(default=(), repr=False)
+    ranges: tuple[TensorRange, ...] = field(default=(), repr=False)
+    written: str = ""
+    """The path of the mixed model."""
+
+
+@dataclass(frozen=True)
 class Result:
     """One model on one target."""
 
@@ -156,9 +218,17 @@ class Result:
     """What was run beyond one input set: further sets, the second look, a search."""
     skipped: tuple[str, ...] = ()
     """The steps that were left out, each with the reason."""
+    loss: float | None = None
+    """From `precision`: the relative RMS error of the worst output with nothing kept."""
+    loss_after: float | None = None
+    keep: tuple[str, ...] = ()
+    """The nodes to keep in float32 for `loss_after`, the most harmful first."""
+    precision: LossDetails | None = None
 
     @property
     def verdict(self) -> Verdict:
+        if self.precision is not None:
+            return "pass" if self.precision.is_within else "fail"
         if any(finding.is_fault for finding in self.findings):
             return "fail"
         return "incomplete" if self.findings or self.error or not self.judged else "pass"

@@ -13,7 +13,7 @@ LAYERS = [
     {"__main__", "__init__", "backend", "testing"},
     {"cli"},
     {"report"},
-    {"golden", "conform", "sweep", "comparison"},
+    {"golden", "conform", "sweep", "comparison", "loss"},
     {"checking"},
     {"diagnosis"},
     {"judge"},

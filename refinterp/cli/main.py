@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from refinterp import __version__, progress
-from refinterp.cli import check, compare, conform, console, convert, golden, run, targets, verify
+from refinterp.cli import check, compare, conform, console, convert, golden, precision, run, targets, verify
 from refinterp.errors import BadInput
 from refinterp.sweep.interrupts import Interrupts
 from refinterp.sweep.tasks import describe_error, is_bad_input
@@ -20,6 +20,7 @@ BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 3, 130
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(check.check)
 app.command()(compare.compare)
+app.command()(precision.precision)
 app.command()(run.run)
 app.command()(golden.golden)
 app.command()(verify.verify)

@@ -11,6 +11,7 @@ from refinterp.checking.conclusion import Tally, conclude
 from refinterp.checking.recordings import pair
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
+from refinterp.comparison.cautions import about_lowering
 from refinterp.comparison.differences import differences
 from refinterp.comparison.looks import Looks
 from refinterp.comparison.opening import open_converted, open_original, recording_in, subjects_for
@@ -65,7 +66,7 @@ def compare_sources(source: Any, converted: ModelSource, inputs: FeedSources, se
             subjects, settings = subjects_for(original, model, inputs, settings)
             _compare_each([(subject, original) for subject in subjects], tally)
             _look_further(Looks(subjects[0], original, settings, tally))
-            tally.notes += original.notes
+            tally.notes += [*original.notes, *about_lowering(original, model)]
             return _concluded(heading, tally, original.name, original.version, settings)
     except (TargetUnavailable, TargetFailure) as error:
         return replace(heading, target=ORIGINAL, error=f"the original could not be run: {error}")

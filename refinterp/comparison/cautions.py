@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Iterator
 
+import numpy as np
+
 from refinterp.comparison.likeness import unit_of
+from refinterp.comparison.originals.interface import Original
 from refinterp.comparison.repair import computing
 from refinterp.comparison.walk import Walk
 from refinterp.diagnosis.cautions import notable_error
 from refinterp.diagnosis.impact import Effect, effect_on
 from refinterp.diagnosis.survey import run_whole
 from refinterp.model.dtypes import is_float, type_name
-from refinterp.model.graph import subgraphs
+from refinterp.model.graph import Model, subgraphs
 from refinterp.model.values import Trace, narrow
 from refinterp.oracle.context import Evaluation
 from refinterp.results import Caution
@@ -43,6 +46,19 @@ def about_types(walk: Walk) -> Iterator[Caution]:
                 if unit_of(own) > unit_of(original) > 0 and (walk.run.is_exact or own.itemsize < 4):
                     message = f"computed in {type_name(own)}, where the original has {type_name(original)}"
                     yield Caution("imprecise", (node.name,), f"{message}; the loss of precision is not judged")
+
+
+def about_lowering(original: Original, converted: Model) -> Iterator[str]:
+    """A note. Lowered weights differ from the original's on purpose, so their nodes are all findings here."""
+    if _narrow_types(converted) - (_narrow_types(original.model) if original.model else set()):
+        yield (
+            "the converted model is in a lower precision; `refinterp precision ORIGINAL --against CONVERTED` "
+            "says what that loses, and which nodes to keep in float32"
+        )
+
+
+def _narrow_types(model: Model) -> set[np.dtype]:
+    return {x.dtype for x in model.stored.values() if x.dtype.itemsize <= 2 and x.dtype.kind != "b"}
 
 
 def about_bodies(walk: Walk, reached: Collection[str]) -> Iterator[Caution]:

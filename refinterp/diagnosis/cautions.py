@@ -10,7 +10,7 @@ from refinterp.diagnosis.survey import Survey, accumulated_errors, run_whole
 from refinterp.errors import RefinterpError
 from refinterp.judge.compare import BLUNT
 from refinterp.judge.judgement import Judgement, Waiver
-from refinterp.model.dtypes import FLOAT32, is_float, precision, type_name
+from refinterp.model.dtypes import FLOAT32, is_float, is_half, precision, type_name
 from refinterp.model.graph import Node
 from refinterp.model.lowering import Lowering
 from refinterp.model.values import Tensor, Trace, leaves, narrow, outline, relative_error, widen
@@ -105,7 +105,10 @@ def about_range(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Trace) ->
     shared = got.keys() & true.keys()
     hides = gap >= _HARMLESS and any(_gap(got[name], wide[name]) < _gap(got[name], true[name]) for name in shared)
     message = f"{first.value:.3g} is beyond the range of {name}. In true {name}, {effect}"
-    yield Caution("overflow", _names(nodes), message + ". This target hides it by computing wider" * hides)
+    message += ". This target hides it by computing wider" * hides
+    if is_half(first.dtype):
+        message += f". `refinterp precision --to {name}` on the float32 model finds the nodes to keep wide"
+    yield Caution("overflow", _names(nodes), message)
 
 
 def about_sensitivity(oracle: Oracle, feeds: Trace, survey: Survey, outputs: Trace, trace: Trace) -> Iterator[Caution]:

@@ -107,12 +107,17 @@ def effect_on(model: Model, name: str, before: Data, after: Data) -> Effect:
     return Effect(error, f"moves output {name} by {percent(error)} RMS{top_1}", flips) if error else Effect()
 
 
+def holds_scores(model: Model, name: str, output: Tensor) -> bool:
+    """Whether the output looks like a classifier's, by its name or by the node that gives it."""
+    last = model.producers[name].op_type if name in model.producers else ""
+    return bool(_SCORES.search(f"{name} {last}")) or (last == "Gemm" and output.shape[-1] in (10, 100, 1000, 1001))
+
+
 def _top_1(model: Model, name: str, before: Tensor, after: Tensor) -> tuple[bool, str]:
     """For an output of shape [batch, classes] that looks like a classifier's: whether top-1 changes, and how."""
     if before.ndim < 2 or before.shape[1] < 2 or before.size != before.shape[0] * before.shape[1]:
         return False, ""
-    last = model.producers[name].op_type
-    if not (_SCORES.search(f"{name} {last}") or (last == "Gemm" and before.shape[-1] in (10, 100, 1000, 1001))):
+    if not holds_scores(model, name, before):
         return False, ""
     was, now = (scores.reshape(len(scores), -1).argmax(axis=1) for scores in (before, after))
     if np.array_equal(was, now):

@@ -104,17 +104,22 @@ def accumulated_errors(oracle: Oracle, feeds: Trace, trace: Trace) -> dict[Node,
 
 
 def flops_by_node(oracle: Oracle, trace: Trace) -> dict[Node, float]:
-    """Two for each product of a matrix operation, and one for each element of any other that is not exact."""
     found = {}
     for outcome in run_whole(oracle, trace):
         node, step = outcome.node, outcome.step
         if step is None:
             found[node] = _guessed_flops(node, {**oracle.model.weights, **trace})
-        elif (products := oracle.linker.bind(node).operator.allowance.products) is not None:
-            found[node] = 2.0 * products(step) * _elements(step.outputs[0])
         else:
-            found[node] = float(outcome.rule.kind != "exact") * max(map(_elements, [*step.inputs, *step.outputs]))
+            found[node] = flops_of(oracle.linker.bind(node), step)
     return found
+
+
+def flops_of(call: Call, step: Step) -> float:
+    """Two for each product of a matrix operation, and one for each element of any other that is not exact."""
+    rule = call.operator.allowance
+    if rule.products is not None:
+        return 2.0 * rule.products(step) * _elements(step.outputs[0])
+    return float(rule.of(step).kind != "exact") * max(map(_elements, [*step.inputs, *step.outputs]))
 
 
 def _guessed_flops(node: Node, tensors: Trace) -> float:

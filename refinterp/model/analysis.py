@@ -1,8 +1,20 @@
 """What can be told about a graph without running it."""
 
 from collections.abc import Iterable, Sequence
+from typing import Protocol, TypeVar
 
 from refinterp.model.graph import Model, Node
+
+
+class Wired(Protocol):
+    """A node, or anything that stands in a graph as one does."""
+
+    outputs: tuple[str, ...]
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+AnyNode = TypeVar("AnyNode", bound=Wired)
 
 _SHAPE_INPUTS = {
     "Reshape": (1,), "Expand": (1,), "Tile": (1,), "ConstantOfShape": (0,), "Resize": (2, 3), "Upsample": (1,),
@@ -46,10 +58,10 @@ def shape_arithmetic(nodes: Sequence[Node], constants: Iterable[str]) -> set[Nod
     return found
 
 
-def last_uses(nodes: Sequence[Node], keep: Iterable[str] = ()) -> dict[Node, list[str]]:
+def last_uses(nodes: Sequence[AnyNode], keep: Iterable[str] = ()) -> dict[AnyNode, list[str]]:
     """For each node, the tensors that nothing needs after it."""
     last = {name: node for node in nodes for name in (*node.reads, *node.writes)}
-    found: dict[Node, list[str]] = {node: [] for node in nodes}
+    found: dict[AnyNode, list[str]] = {node: [] for node in nodes}
     for name in last.keys() - set(keep):
         found[last[name]].append(name)
     return found

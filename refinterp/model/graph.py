@@ -105,7 +105,7 @@ class Model:
     @cached_property
     def types(self) -> dict[str, onnx.TypeProto]:
         """What is declared or can be inferred without running. Tensors may be missing."""
-        proto = self._skeleton()
+        proto = self.skeleton()
         try:
             graph = onnx.shape_inference.infer_shapes(proto).graph
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
@@ -126,7 +126,8 @@ class Model:
         proto.CopyFrom(self.proto)
         return proto
 
-    def _skeleton(self) -> onnx.ModelProto:
+    def skeleton(self) -> onnx.ModelProto:
+        """A copy in which every weight is an input, and only the small ones have their values."""
         proto = self.copy_proto()
         listed = {info.name for info in proto.graph.input}
         for name, array in self.dense_weights.items():

@@ -9,7 +9,7 @@ import onnx
 import refinterp.oracle.ops  # noqa: F401  (registers the operators)
 from refinterp.errors import InvalidNode, UnsupportedOperator
 from refinterp.model import work
-from refinterp.model.analysis import last_uses, shape_arithmetic
+from refinterp.model.analysis import AnyNode, last_uses, shape_arithmetic
 from refinterp.model.functions import function_body
 from refinterp.model.graph import Model, Node, canonical_domain, opsets_of, subgraphs
 from refinterp.model.tensors import read_only, sparse_to_array, to_array
@@ -26,8 +26,8 @@ Value = TypeVar("Value")
 
 
 def walk(
-    last_uses: Mapping[Node, Iterable[str]], scope: dict[str, Value], evaluate: Callable[[Node], Sequence[Value]]
-) -> Iterator[Node]:
+    last_uses: Mapping[AnyNode, Iterable[str]], scope: dict[str, Value], evaluate: Callable[[AnyNode], Sequence[Value]]
+) -> Iterator[AnyNode]:
     """The one evaluation loop. It yields each node once its results are in `scope`, and drops what is used up."""
     for node, used_up in last_uses.items():
         for name, value in zip(node.outputs, evaluate(node), strict=False):

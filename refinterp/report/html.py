@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from refinterp import __version__
-from refinterp.report import figures, matrix, wording
+from refinterp.report import figures, loss_figures, loss_wording, matrix, wording
 from refinterp.results import NodeScore, Report
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import count, printable
@@ -31,6 +31,8 @@ def render(report: Report, comparison: Comparison | None = None, template: str =
         wording=wording,
         figures=figures,
         matrix=matrix,
+        loss_figures=loss_figures,
+        loss_wording=loss_wording,
         count=count,
         node_rows=_node_rows,
         version=__version__,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from refinterp.errors import BadInput
+from refinterp.model.graph import Model
 from refinterp.model.values import Trace, Typed
 from refinterp.results import Place
 from refinterp.targets.interface import Closable
@@ -62,6 +63,8 @@ class Original(Closable):
     notes: Sequence[str] = ()
     inputs: Mapping[str, Port]
     """By the names of the converted model's inputs."""
+    model: Model | None = None
+    """Its graph, if it has one in ONNX."""
 
     @abstractmethod
     def run(self, feeds: Trace) -> Run:

@@ -22,6 +22,7 @@ from refinterp.results import Place
 class OnnxOriginal(Original):
     def __init__(self, oracle: Oracle, converted: Model) -> None:
         self._oracle, self.name, model = oracle, oracle.model.name, oracle.model
+        self.model = model
         self.inputs, of_inputs = paired_inputs(ports_of(model), converted)
         ports = [Port(name) for name in dict.fromkeys(model.outputs)]
         self._outputs, of_outputs = paired(ports, dict.fromkeys(converted.outputs), "output")

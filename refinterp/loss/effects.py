@@ -1,0 +1,97 @@
+"""What each source of error does to the outputs by itself.
+
+Small effects add up in quadrature, so sources are tried in groups, and only the groups that matter are taken apart.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from refinterp import progress
+from refinterp.loss.formats import Half
+from refinterp.loss.measure import InputSet
+from refinterp.loss.mixture import Aspect, Mixture, Source
+from refinterp.loss.ranges import Ranges
+
+_FEW = 48
+"""So many sources are simply tried one by one."""
+_GROUPS, _PARTS = 20, 4
+_RUNS = 96
+"""The runs that go into groups, unless a larger effect than the limit is still to be placed."""
+_LEADERS = 3
+_MOST_SPLIT = 10
+
+
+@dataclass(frozen=True)
+class Effect:
+    loss: float
+    is_estimate: bool = False
+    clipping: float = 0.0
+    """The part that comes from values beyond the format's range."""
+
+    @property
+    def rounding(self) -> float:
+        return 0.0 if self.clipping >= self.loss else math.sqrt(self.loss**2 - self.clipping**2)
+
+
+class Prober:
+    def __init__(self, mixture: Mixture, inputs: InputSet) -> None:
+        self._mixture, self._inputs, self._baseline = mixture, inputs, mixture.baseline(inputs.feeds)
+        self.runs = 0
+
+    def loss(self, sources: Collection[Source], aspect: Aspect = "both") -> float:
+        self.runs += 1
+        progress.working(f"measuring what each node loses (run {self.runs:,})")
+        switches = self._mixture.only(sources, aspect)
+        return self._inputs.measure(lambda _: self._mixture.rerun(self._baseline, switches)).loss
+
+
+def effects_of(mixture: Mixture, inputs: InputSet, ranges: Ranges, within: float) -> dict[Source, Effect]:
+    prober = Prober(mixture, inputs)
+    overflowing = [source for source in mixture.sources if ranges.overflows(source)]
+    found = {source: Effect(loss := prober.loss([source]), clipping=loss) for source in overflowing}
+    others = _in_groups(prober, _by_likeness(mixture, [each for each in mixture.sources if each not in found]), within)
+    measured = [source for source, effect in others.items() if source.format and effect.loss and not effect.is_estimate]
+    for rank, source in enumerate(sorted(measured, key=lambda source: -others[source].loss)):
+        is_underflow = isinstance(source.format, Half) and ranges.found[source].typical < ranges.found[source].floor
+        if rank < _MOST_SPLIT or others[source].loss > within or is_underflow or ranges.exceeds(source):
+            clipping = min(prober.loss([source], "range"), others[source].loss)
+            others[source] = replace(others[source], clipping=clipping)
+    return found | others
+
+
+def _by_likeness(mixture: Mixture, sources: Sequence[Source]) -> list[Source]:
+    """Neighbours are then of one kind, so that an even share of their group is a fair estimate."""
+    return sorted(sources, key=lambda source: (source.is_weights, mixture.units[source.blamed[0]].operator))
+
+
+def _in_groups(prober: Prober, sources: Sequence[Source], within: float) -> dict[Source, Effect]:
+    last = prober.runs + _RUNS
+    groups = {part: prober.loss(part) for part in _parts(sources, len(sources) if len(sources) <= _FEW else _GROUPS)}
+    while whole := _worth_splitting(groups, within, has_time=prober.runs < last, is_late=prober.runs > 4 * last):
+        del groups[whole]
+        groups |= {part: prober.loss(part) for part in _parts(whole, _PARTS + 1 if len(whole) == 5 else _PARTS)}
+    return {
+        source: Effect(loss / math.sqrt(len(group)), is_estimate=len(group) > 1 and loss > 0)
+        for group, loss in groups.items()
+        for source in group
+    }
+
+
+def _worth_splitting(
+    groups: dict[tuple[Source, ...], float], within: float, *, has_time: bool, is_late: bool
+) -> tuple[Source, ...] | None:
+    """The worst group, while it could hide one of the leaders, or the groups together take much of the limit."""
+    several = {group: loss for group, loss in groups.items() if len(group) > 1 and loss > 0}
+    if not several or is_late:
+        return None
+    worst = max(several, key=several.__getitem__)
+    ahead = sum(loss >= several[worst] for group, loss in groups.items() if len(group) == 1)
+    if not has_time:
+        return worst if several[worst] > within else None
+    return worst if ahead < _LEADERS or math.hypot(*several.values()) > within / 2 else None
+
+
+def _parts(sources: Sequence[Source], number: int) -> list[tuple[Source, ...]]:
+    parts = (sources[len(sources) * i // number : len(sources) * (i + 1) // number] for i in range(number))
+    return [tuple(part) for part in parts if part]
