@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from refinterp.loss.formats import Format
 from refinterp.model.analysis import last_uses, shape_arithmetic
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model
-from refinterp.model.values import Tensor, Trace, Typed, identical, typed
+from refinterp.model.values import Tensor, Trace, Typed, identical, map_tensors, typed
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.oracle.interpreter import scope_of
@@ -88,7 +88,7 @@ class Switches:
         for before, after in (*recent, *filter(None, [self._weights.get(source)])):
             if x is before or x is after:
                 return after
-        recent.append((x, self.change(source, x)))
+        recent.append((x, map_tensors(partial(self.change, source), x)))
         if source.is_weights:
             self._weights.setdefault(source, recent[-1])
         return recent[-1][1]

@@ -14,8 +14,7 @@ class Ranges(Switches):
     def __init__(self) -> None:
         super().__init__(lambda edge: edge.source.format is not None)
         self.found: dict[Source, TensorRange] = {}
-        self.extremes: dict[Source, float] = {}
-        """The finite value that is furthest from zero."""
+        self.highest: dict[Source, float] = {}
 
     def change(self, source: Source, x: Tensor) -> Tensor:
         assert source.format is not None
@@ -27,7 +26,7 @@ class Ranges(Switches):
             some = np.abs(x.flat[sampled_positions(x)])
             typical = float(np.median(some)) if some.size else 0.0
             self.found[source] = TensorRange(source.tensor, typical, max(high, -low), *source.format.limits(x))
-            self.extremes[source] = high if high >= -low else low
+        self.highest[source] = max(high, self.highest.get(source, 0.0))
         return x
 
     def overflows(self, source: Source) -> bool:

@@ -18,7 +18,7 @@ NOTABLE = 0.25
 """The part of the limit from which one source's effect counts as harm."""
 _MOST_PROBED = 3
 """Input sets on which the effects are measured. Any others only have to pass."""
-_RETRIES = 3
+_RETRIES, _NOTHING = 3, 1e-30
 
 Runner = Callable[[Trace], Scope]
 
@@ -84,7 +84,7 @@ def study(
                 further = effects_of(mixture, worst, ranges, within)
                 effects = {source: max(x, further[source], key=lambda x: x.loss) for source, x in effects.items()}
         elif retries <= _RETRIES:  # float32's own rounding, which the trials leave out, has tipped it over
-            limit, retries = (0.8 * limit if retries < _RETRIES else 0.0), retries + 1
+            limit, retries = (0.8 * limit if retries < _RETRIES else _NOTHING), retries + 1
         else:
             kept = min(found, key=lambda kept: max(each.loss for each in found[kept]))
             break

@@ -104,11 +104,16 @@ def _about_ranges(study: Study, within: float) -> Iterator[Caution]:
     """A mask that overflows downwards does so on purpose, and is passed over where that does no harm."""
     ranges, effects = study.ranges, study.effects
     halves = [source for source in study.mixture.sources if isinstance(source.format, Half) and source in ranges.found]
-    harmful = [source for source in halves if effects[source].clipping > NOTABLE * within]
-    harmless = [each for each in halves if ranges.exceeds(each) and each not in harmful and ranges.extremes[each] > 0]
+    # One rounding alone can do harm that the whole model doesn't, whose masks and epsilons are in range.
+    left = max(each.loss for each in study.after)
+    belied = {
+        each for each in halves if effects[each].loss > 2 * left and not study.mixture.sources[each] <= study.kept
+    }
+    harmful = [source for source in halves if effects[source].clipping > NOTABLE * within and source not in belied]
+    harmless = [each for each in halves if each not in harmful and ranges.highest[each] > ranges.found[each].ceiling]
     for sources, harm in ([each for each in harmful if ranges.exceeds(each)], ""), (harmless, ", to no harm here"):
         if sources:
-            extreme = max((ranges.extremes[source] for source in sources), key=abs)
+            extreme = max(ranges.found[source].largest for source in sources)
             reach = f"{count(len(sources), 'tensor')} beyond the range of {_format(sources[0])}, up to {extreme:.3g}"
             yield Caution("overflow", _names(study, sources), reach + harm)
     if sources := [source for source in harmful if not ranges.exceeds(source)]:

@@ -8,6 +8,7 @@ import onnxruntime
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 # "The house is wonderful, and the garden behind it is full of old apple trees." T5 is told to translate it.
 SENTENCES = {
@@ -60,7 +61,9 @@ def quantised(model, path, feeds, form="QDQ", **options):
 
 
 def halved(model, **options):
-    return convert_float_to_float16(_source(model), **{"keep_io_types": True} | options)
+    converted = convert_float_to_float16(_source(model), **{"keep_io_types": True} | options)
+    OnnxModel(converted).topological_sort()
+    return converted
 
 
 def on_onnxruntime(model, feeds):

@@ -83,12 +83,11 @@ def _in_type(data: object, dtype: np.dtype) -> object:
 def _made_up_for(both: Hybrid, inputs: InputSet, loss: float) -> set[str]:
     """The tensors that were paired by their place alone, though the tool rescaled them, as SmoothQuant does."""
     forced = {source: stage for source, stage in both.stages.items() if stage.is_forced}
-    prober = Prober(both.mixture, inputs) if forced else None
-    return {
-        stage.result
-        for source, stage in forced.items()
-        if prober and prober.loss([source]) > _MADE_UP_FOR * loss + 1e-6
-    }
+    if not forced:
+        return set()
+    prober = Prober(both.mixture, inputs)
+    found = {stage for source, stage in forced.items() if prober.loss([source]) > _MADE_UP_FOR * loss + 1e-6}
+    return {stage.tensor for stage in found if not any(alias.writer in found for alias in stage.inputs.values())}
 
 
 def _faults(pairing: Pairing, both: Hybrid, found: Study, within: float) -> Iterator[Finding]:
@@ -123,6 +122,11 @@ def _about_tools(pairing: Pairing, found: Study) -> Iterator[str]:
             "onnxruntime's converter casts to float16 and back between the nodes of node_block_list, which can undo "
             "this; `--to float16 -o FILE` writes a model without those Casts"
         )
+    for unit in (found.mixture.units[number] for number in sorted(found.kept)):
+        if unit.operator == "Gemm" and any(getattr(each.format, "is_dynamic", False) for each in found.mixture.sources):
+            name = unit.names[0]
+            yield f"quantize_dynamic renames each Gemm before it reads the list, so exclude {name} as {name}_MatMul"
+            break
     kept = {name for unit in found.kept for name in found.mixture.units[unit].names}
     if any(not node.proto.name and node.name in kept for node in pairing.original.model.nodes):
         yield "nodes without a name go by their first output; name them before you exclude them in a tool"

@@ -43,7 +43,7 @@ def fault_in(pairing: Pairing, stage: Stage) -> str | None:
     masks = _code_masks(pairing, stage)
     shaken = ({n: _shaken(x, masks.get(n), random) for n, x in stored.items()} for _ in range(_SAMPLES))
     explained = max(_error(pairing.low_result(stage, weights), own) for weights in shaken) if stored else 0.0
-    if error <= _MARGIN * explained + _REORDERED:
+    if error <= _MARGIN * explained + _REORDERED + (precision(own.dtype).unit if is_half(own.dtype) else 0.0):
         return None
     amount = f"is {percent(error)} off" if math.isfinite(error) else "has other infinities or NaNs"
     return f"on the original's inputs, its result {amount}; the precision of its weights explains {percent(explained)}"

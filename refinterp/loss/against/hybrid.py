@@ -77,7 +77,7 @@ class _Owners:
 
     @staticmethod
     def _sees_values(stage: Stage) -> bool:
-        return any(node.op_type not in ("Shape", "Size") and node.op_type != "Constant" for node in stage.low[:1])
+        return not stage.low or stage.low[-1].op_type not in ("Shape", "Size")
 
     def _is_lowered(self, stage: Stage, has_rounded_result: bool) -> bool:
         floats = [alias for alias in stage.inputs.values() if is_float(alias.dtype)]
@@ -136,7 +136,7 @@ class _StageStep(Step):
             own = {name: scope[name] for name in self.reads} | {stage.inputs[n].tensor: x for n, x in read.items()}
             evaluate(self._wide, own, declared=switches.declared, keep=stage.tensor)
             return [own[stage.tensor]]
-        own = self._constants | {name: Typed(x.data, stage.inputs[name].dtype) for name, x in read.items()}
+        own = self._constants | {name: stage.inputs[name].as_read(x) for name, x in read.items()}
         evaluate(self._low[:-1], own, declared=True)
         evaluate(self._low[-1:], own)
         data, dtype = own[stage.result]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from refinterp import progress
-from refinterp.comparison.likeness import gap, is_close, near_limit
+from refinterp.comparison.likeness import gap, in_type, is_close, near_limit
 from refinterp.errors import BadInput
 from refinterp.loss.against.links import Link, Passages
 from refinterp.loss.against.side import Side, evaluate
@@ -39,8 +39,12 @@ class Alias:
     tensor: str
     dtype: np.dtype
     links: tuple[Link, ...] = ()
-    writer: "Stage | None" = None
+    writer: "Stage | None" = field(default=None, repr=False)
     """Where the lowered model computes it."""
+
+    def as_read(self, value: Typed) -> Typed:
+        """The original's value in this tensor's type, unrounded."""
+        return in_type(value, self.dtype)
 
 
 @dataclass(eq=False)
@@ -59,7 +63,7 @@ class Stage:
 
 class Pairing:
     def __init__(self, original: Side, other: Side, right: Scope, banned: Container[str] = ()) -> None:
-        """`right` holds the original's tensors. The lowered model's `banned` ones pair by their values only."""
+        """`right` holds the original's tensors. Those that are `banned` stay without a pair."""
         self.original, self.other, self.right, self._banned = original, other, right, banned
         self.stages: list[Stage] = []
         self.aliases: dict[str, Alias] = {}
@@ -78,7 +82,7 @@ class Pairing:
         return {tensor: self._output(name, tensor) for name, tensor in outputs.items()}
 
     def _alias(self, name: str, alias: Alias) -> None:
-        self.aliases[name], self._values[name] = alias, Typed(self.right[alias.tensor].data, alias.dtype)
+        self.aliases[name], self._values[name] = alias, alias.as_read(self.right[alias.tensor])
 
     def _passes(self, node: Node) -> bool:
         passage = self._passages.through(node)
@@ -123,7 +127,11 @@ class Pairing:
 
     def _pair(self, name: str) -> None:
         own, low = self._values[name], self.other.segment(name, self.aliases)
-        gaps = {tensor: gap(own.data, self.right[tensor].data) for tensor in self._candidates(own, low)}
+        gaps = {
+            tensor: gap(own.data, self.right[tensor].data)
+            for tensor in self._candidates(own, low)
+            if tensor not in self._banned
+        }
 
         def hints(tensor: str) -> tuple[bool, bool, bool]:
             writer, last = self.original.model.producers[tensor], low[-1]
@@ -133,7 +141,7 @@ class Pairing:
             tensor = max((tensor for tensor, size in gaps.items() if size <= _AS_NEAR * best + 1e-6), key=hints)
             if not self._comes_nearer(name, tensor, gaps[tensor]):
                 self._add(name, tensor)
-        elif alike := [tensor for tensor in gaps if name not in self._banned and self._is_in_place(tensor, low)]:
+        elif alike := [tensor for tensor in gaps if self._is_in_place(tensor, low)]:
             tensor = max(alike, key=lambda tensor: (*hints(tensor), _correlation(own, self.right[tensor])))
             self._add(name, tensor).is_forced = True
 
@@ -232,7 +240,7 @@ class Pairing:
 
     def low_result(self, stage: Stage, stored: Mapping[str, Typed] | None = None) -> Typed:
         """What the lowered nodes give on the original's tensors, perhaps with other weights."""
-        scope = {name: Typed(self.right[alias.tensor].data, alias.dtype) for name, alias in stage.inputs.items()}
+        scope = {name: alias.as_read(self.right[alias.tensor]) for name, alias in stage.inputs.items()}
         folded = [node for node in self.other.folded_into(stage.low) if stored and node.op_type != "Constant"]
         scope = self.other.constants | scope | dict(stored or {})
         evaluate((self.other.steps[node] for node in (*folded, *stage.low)), scope)

@@ -32,7 +32,7 @@ def prepared(model: Model, half: np.dtype) -> tuple[Model, list[str]]:
     if _gains_from_raising(model, half):
         opset = model.opsets[""]
         try:
-            model = _through(model, lambda proto: onnx.version_converter.convert_version(proto, _MOST_HAVE_BFLOAT16))
+            model = _through(model, _raised)
             notes.append(
                 f"the opset was raised from {opset} to {_MOST_HAVE_BFLOAT16}, where more operators take bfloat16; "
                 "that may have added nodes"
@@ -40,6 +40,11 @@ def prepared(model: Model, half: np.dtype) -> tuple[Model, list[str]]:
         except (*_FAILURES, onnx.version_converter.ConvertError) as error:
             notes.append(f"the opset could not be raised to {_MOST_HAVE_BFLOAT16}, for bfloat16: {error}")
     return model, notes
+
+
+def _raised(proto: onnx.ModelProto) -> onnx.ModelProto:
+    converted = onnx.version_converter.convert_version(proto, _MOST_HAVE_BFLOAT16)
+    return onnx.shape_inference.infer_shapes(converted, strict_mode=True)
 
 
 def _gains_from_raising(model: Model, half: np.dtype) -> bool:

@@ -25,6 +25,9 @@ Address: TypeAlias = tuple[int | str, ...]
 Key: TypeAlias = tuple[Address, str]
 """A tensor, with the address of the graph that defines it."""
 
+_NEVER = ("BitCast", "MeanVarianceNormalization")
+"""Their schemas admit half types. But one needs its width, and ONNX defines the other with a float32 constant."""
+
 
 class Role(Enum):
     UNSEEN = auto()
@@ -127,7 +130,7 @@ class Sites:
         follows = is_cast or all(_follows(call, halved, index) for index in wide_outputs if node.outputs[index])
         is_quantised = rule.requantises or any(x and x.dtype.itemsize == 1 and x.dtype.kind != "b" for x in inputs)
         holds_more = any(x is not None and not isinstance(x.data, np.ndarray) for x in (*inputs, *results))
-        if wide_inputs[0] not in halved or not follows or is_quantised or holds_more:
+        if wide_inputs[0] not in halved or not follows or is_quantised or holds_more or node.op_type in _NEVER:
             return Role.STUCK
         site.halved_inputs, site.halved_outputs = tuple(halved), tuple(i for i in wide_outputs if node.outputs[i])
         site.only_moves = len(halved) == 1 and bool(wide_outputs) and (rule is exact or is_cast)

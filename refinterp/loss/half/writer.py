@@ -18,6 +18,7 @@ from refinterp.oracle.attributes import decode
 
 _INITIALIZERS_NEED_NO_INPUT = 4
 """The IR version."""
+_CAST_TAKES_BFLOAT16 = 13
 
 
 def mixed_model(sites: Sites, lowered: Container[Site]) -> Model:
@@ -25,6 +26,8 @@ def mixed_model(sites: Sites, lowered: Container[Site]) -> Model:
     model = sites.model
     proto = model.copy_proto()
     proto.ir_version = max(proto.ir_version, _INITIALIZERS_NEED_NO_INPUT)
+    if "" not in model.opsets:  # for the Casts
+        proto.opset_import.add(domain="", version=_CAST_TAKES_BFLOAT16)
     writer = _Graph(sites, lowered, Names(model), proto.graph, (), None, model.stored)
     weights = writer.rewrite()
     inputs = [info for info in proto.graph.input if info.name not in model.weights or info.name in weights]
@@ -60,7 +63,8 @@ class _Graph:
             self._add(self._sites.at[*self._address, index], onnx.NodeProto.FromString(proto.SerializeToString()))
         for info in graph.output:
             info.name = self.form(info.name, FLOAT32)
-        infos = [info for info in graph.value_info if info.name in self._forms.values()]
+        present = set(self._forms.values())
+        infos = [info for info in graph.value_info if info.name in present]
         for info in infos:
             if self._forms.get((info.name, self._half)) == info.name:
                 info.type.tensor_type.elem_type = to_onnx(self._half)
@@ -101,6 +105,7 @@ class _Graph:
             self._written[name] = dtype = self._half if is_lowered and index in site.halved_outputs else FLOAT32
             if dtype == self._half and name in outputs:
                 node.output[index] = self._fresh(name, dtype)
+                self._graph.value_info.append(helper.make_tensor_value_info(node.output[index], to_onnx(dtype), None))
                 self._forms[name, FLOAT32] = self._cast(node.output[index], name, FLOAT32)
             self._forms[name, dtype] = node.output[index]
 
