@@ -140,6 +140,13 @@ class NodeLoss:
     is_estimate: bool = False
     """Most of it was measured together with other nodes, and shared out evenly."""
     is_kept: bool = False
+    is_mistaken: bool = False
+    """It was converted wrongly, or has a scale that is far too large."""
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Mistakes sort first, since they can be mended at no cost, and then the most harmful."""
+        return not self.is_mistaken, -self.loss
 
 
 @dataclass(frozen=True)
@@ -222,7 +229,7 @@ class Result:
     """From `precision`: the relative RMS error of the worst output with nothing kept."""
     loss_after: float | None = None
     keep: tuple[str, ...] = ()
-    """The nodes to keep in float32 for `loss_after`, the most harmful first."""
+    """The nodes to keep in float32 for `loss_after`, in the order of `NodeLoss.rank`."""
     precision: LossDetails | None = None
 
     @property

@@ -46,11 +46,15 @@ class Prober:
         return self._inputs.measure(lambda _: self._mixture.rerun(self._baseline, switches)).loss
 
 
-def effects_of(mixture: Mixture, inputs: InputSet, ranges: Ranges, within: float) -> dict[Source, Effect]:
+def effects_of(
+    mixture: Mixture, inputs: InputSet, ranges: Ranges, within: float, singly: Collection[Source]
+) -> dict[Source, Effect]:
     prober = Prober(mixture, inputs)
     overflowing = [source for source in mixture.sources if ranges.overflows(source)]
     found = {source: Effect(loss := prober.loss([source]), clipping=loss) for source in overflowing}
-    others = _in_groups(prober, _by_likeness(mixture, [each for each in mixture.sources if each not in found]), within)
+    others = {source: Effect(prober.loss([source])) for source in singly if source not in found}
+    rest = [source for source in mixture.sources if source not in found and source not in others]
+    others |= _in_groups(prober, _by_likeness(mixture, rest), within)
     measured = [source for source, effect in others.items() if source.format and effect.loss and not effect.is_estimate]
     for rank, source in enumerate(sorted(measured, key=lambda source: -others[source].loss)):
         is_underflow = isinstance(source.format, Half) and ranges.found[source].typical < ranges.found[source].floor

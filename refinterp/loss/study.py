@@ -16,6 +16,7 @@ from refinterp.oracle.context import Scope
 
 NOTABLE = 0.25
 """The part of the limit from which one source's effect counts as harm."""
+_SLIGHT = 0.001
 _MOST_PROBED = 3
 """Input sets on which the effects are measured. Any others only have to pass."""
 _RETRIES, _NOTHING = 3, 1e-30
@@ -28,6 +29,7 @@ class Study:
     mixture: Mixture
     ranges: Ranges
     effects: Mapping[Source, Effect]
+    mistakes: Mapping[Source, str]
     kept: Kept
     before: Sequence[Measured]
     """For each input set, with nothing kept."""
@@ -54,11 +56,14 @@ def study(
     before: Sequence[Measured],
     within: float,
     verified: Callable[[Kept], Runner],
+    mistakes_in: Callable[[Ranges], Mapping[Source, str]] = lambda _: {},
 ) -> Study:
     """`verified` runs the whole model with a set kept, and with every node in its declared type."""
     ranges, working = Ranges(), [worst_of(sets, before)]
     measured(sets, partial(mixture.run, switches=ranges), "measuring the ranges")
-    effects, limit, retries = effects_of(mixture, working[0], ranges, within), within, 0
+    suspects = mistakes_in(ranges)
+    effects, limit, retries = effects_of(mixture, working[0], ranges, within, suspects), within, 0
+    mistakes = {source: text for source, text in suspects.items() if effects[source].loss > _SLIGHT * within}
     trials = {frozenset[int](): max(each.loss for each in before)}
 
     def loss_of(kept: Kept) -> float:
@@ -69,10 +74,10 @@ def study(
 
     found: dict[Kept, Sequence[Measured]] = {}
     while True:
-        # An overflow that just fits the limit on these inputs won't on the next, so a set that mends any mends all.
+        # An overflow or a mistake may just fit the limit on these inputs, but no set should rely on that.
         overflows = [each for each in effects if ranges.overflows(each) and effects[each].loss > NOTABLE * within]
         estimates = Estimates(
-            mixture, {each: x.loss for each, x in effects.items()} | dict.fromkeys(overflows, math.inf)
+            mixture, {each: x.loss for each, x in effects.items()} | dict.fromkeys([*overflows, *mistakes], math.inf)
         )
         kept = cheapest_within(estimates, limit, loss_of)
         after = found[kept] = found.get(kept) or measured(sets, verified(kept), "verifying the set to keep")
@@ -81,11 +86,11 @@ def study(
         if (worst := worst_of(sets, after)) not in working:
             working.append(worst)
             if len(working) <= _MOST_PROBED:
-                further = effects_of(mixture, worst, ranges, within)
+                further = effects_of(mixture, worst, ranges, within, suspects)
                 effects = {source: max(x, further[source], key=lambda x: x.loss) for source, x in effects.items()}
         elif retries <= _RETRIES:  # float32's own rounding, which the trials leave out, has tipped it over
             limit, retries = (0.8 * limit if retries < _RETRIES else _NOTHING), retries + 1
         else:
             kept = min(found, key=lambda kept: max(each.loss for each in found[kept]))
             break
-    return Study(mixture, ranges, effects, kept, before, found[kept], trials)
+    return Study(mixture, ranges, effects, mistakes, kept, before, found[kept], trials)

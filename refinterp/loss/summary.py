@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from refinterp.loss.formats import Half, Quantiser
+from refinterp.loss.formats import Half
 from refinterp.loss.keeping import Estimates
 from refinterp.loss.measure import InputSet, top_1
 from refinterp.loss.mixture import Source
@@ -13,7 +13,6 @@ from refinterp.loss.study import NOTABLE, Study, worst_of
 from refinterp.results import Caution, CurvePoint, LossDetails, NodeLoss, Result
 from refinterp.text import count
 
-_ROOMY = 8
 _MOST_POINTS = 200
 
 
@@ -22,7 +21,7 @@ def summarised(heading: Result, study: Study, sets: Sequence[InputSet], within: 
     mixture, nodes = study.mixture, _node_losses(study)
     loss, loss_after = (max(each.loss for each in results) for results in (study.before, study.after))
     lowered = [unit for number, unit in enumerate(mixture.units) if number not in study.kept]
-    ranked = sorted(study.kept, key=lambda unit: (-nodes[unit].loss, mixture.units[unit].only_moves, unit))
+    ranked = sorted(study.kept, key=lambda unit: (*nodes[unit].rank, mixture.units[unit].only_moves, unit))
     details = LossDetails(
         within,
         (loss_after if is_mended else loss) <= within,
@@ -78,11 +77,8 @@ def _node_losses(study: Study) -> list[NodeLoss]:
         activations = math.hypot(*(study.effects[source].rounding for source in sources if not source.is_weights))
         clipping = math.hypot(*(effect.clipping for effect in effects))
         is_estimate = math.hypot(*(effect.loss for effect in effects if effect.is_estimate)) > loss / math.sqrt(2)
-        found.append(
-            NodeLoss(
-                unit.names[0], unit.operator, loss, weights, activations, clipping, is_estimate, number in study.kept
-            )
-        )
+        flags = is_estimate, number in study.kept, any(source in study.mistakes for source in sources)
+        found.append(NodeLoss(unit.names[0], unit.operator, loss, weights, activations, clipping, *flags))
     return found
 
 
@@ -115,22 +111,16 @@ def _about_ranges(study: Study, within: float) -> Iterator[Caution]:
         if sources:
             extreme = max(ranges.found[source].largest for source in sources)
             reach = f"{count(len(sources), 'tensor')} beyond the range of {_format(sources[0])}, up to {extreme:.3g}"
-            yield Caution("overflow", _names(study, sources), reach + harm)
+            yield Caution("overflow", names_of(study, sources), reach + harm)
     if sources := [source for source in harmful if not ranges.exceeds(source)]:
         typical = min(ranges.found[source].typical for source in sources)
         reach = f"{count(len(sources), 'tensor')} too small for {_format(sources[0])}, down to about {typical:.2g}"
-        yield Caution("overflow", _names(study, sources), f"underflow: {reach}")
-    for source in sorted(ranges.found, key=lambda source: -effects[source].loss):
-        seen = ranges.found[source]
-        is_roomy = isinstance(source.format, Quantiser) and 0 < _ROOMY * seen.largest < seen.ceiling
-        if is_roomy and effects[source].loss > NOTABLE * within:
-            message = f"the scale of {seen.tensor} is {seen.ceiling / seen.largest:.0f} times what these inputs need"
-            yield Caution("imprecise", _names(study, [source]), message)
+        yield Caution("overflow", names_of(study, sources), f"underflow: {reach}")
 
 
 def _format(source: Source) -> str:
     return source.format.name if source.format else ""
 
 
-def _names(study: Study, sources: Sequence[Source]) -> tuple[str, ...]:
+def names_of(study: Study, sources: Sequence[Source]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(study.mixture.units[unit].names[0] for source in sources for unit in source.blamed))

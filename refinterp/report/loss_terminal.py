@@ -27,7 +27,7 @@ class LossPage(Page):
 
     def ranking(self, result: Result, room: int) -> list[Line]:
         """An estimate is marked by a tilde."""
-        nodes = sorted(loss_wording.details_of(result).nodes, key=lambda node: -node.loss)
+        nodes = sorted(loss_wording.details_of(result).nodes, key=lambda node: node.rank)
         widest = min(max(len(node.operator) for node in nodes[:_MOST_ROWS]), 18)
         rows = [
             (

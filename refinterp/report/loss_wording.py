@@ -69,8 +69,8 @@ def facts(result: Result) -> list[tuple[str, str]]:
 
 
 def ranked(result: Result) -> list[NodeLoss]:
-    """The kept nodes first, and within each part the most harmful."""
-    return sorted(details_of(result).nodes, key=lambda node: (not node.is_kept, -node.loss))
+    """The kept nodes first."""
+    return sorted(details_of(result).nodes, key=lambda node: (not node.is_kept, *node.rank))
 
 
 def literals(names: Sequence[str]) -> list[str]:

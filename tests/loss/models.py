@@ -16,8 +16,8 @@ def study(model, inputs=FEEDS, **options):
 
 
 def nodes_of(result):
-    """The most harmful first."""
-    return {node.name: node for node in sorted(result.precision.nodes, key=lambda node: -node.loss)}
+    """As the reports rank them."""
+    return {node.name: node for node in sorted(result.precision.nodes, key=lambda node: node.rank)}
 
 
 def cautions_of(result):

@@ -102,6 +102,28 @@ def test_an_activations_scale_that_is_20_times_too_large(form, layer, path):
     assert ("imprecise", f"m{layer}") in cautions_of(result)
 
 
+def test_a_mistaken_scale_comes_before_a_node_that_loses_more(path):
+    w1 = weight(1)
+    w1[:, 0] = 0
+    model = layers(w1=w1, w2=with_outlier(2))
+    other = changing(quantised(model, path, FEEDS), "w4_scale", lambda scale: 20 * scale)
+    other = changing(other, "w4_quantized", lambda codes: np.rint(codes / 20))
+    result = study(model, against=other, within=0.25)
+    first, second, *_ = nodes_of(result).values()
+    assert (first.name, second.name, result.keep[0], result.findings) == (
+        "m4",
+        "m2",
+        "m4",
+        (),
+    ) and first.loss < second.loss
+
+
+def test_scales_that_are_all_wide_are_no_mistake(path):
+    model = parse("g (float[N,32] x) => (float[N,32] y) { m = MatMul(x, w)  y = MatMul(m, w) }", w=weight(0))
+    result = study(model, against=quantised(model, path, {"x": 20 * FEEDS["x"]}))
+    assert result.verdict == "fail" and not any(node.is_mistaken for node in result.precision.nodes)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     "rename", [lambda other, _: other, lambda other, path: (onnx.save(other, path), scrambled(path))[1]]

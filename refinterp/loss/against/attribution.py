@@ -12,12 +12,14 @@ from refinterp.errors import BadInput
 from refinterp.loss.against.faults import fault_in
 from refinterp.loss.against.hybrid import Hybrid, hybrid
 from refinterp.loss.against.pairing import Pairing, Stage
+from refinterp.loss.against.scales import oversized
 from refinterp.loss.against.side import Side
 from refinterp.loss.effects import Prober
 from refinterp.loss.measure import InputSet
-from refinterp.loss.mixture import Kept, Mixture, all_off
+from refinterp.loss.mixture import Kept, Mixture, Source, all_off
+from refinterp.loss.ranges import Ranges
 from refinterp.loss.study import NOTABLE, Runner, Study, measured, study, worst_of
-from refinterp.loss.summary import summarised
+from refinterp.loss.summary import names_of, summarised
 from refinterp.model.dtypes import FLOAT32, round_to
 from refinterp.model.graph import Model, element_type
 from refinterp.model.values import Trace, map_tensors
@@ -64,9 +66,15 @@ def attributed(heading: Result, model: Model, other: Model, feeds: Mapping[str, 
     def verified(kept: Kept) -> Runner:
         return (lambda values: mixture.run(values, mixture.keeping(kept, declared=True))) if kept else run_other
 
-    found = study(mixture, sets, before, within, verified)
+    def mistakes_in(ranges: Ranges) -> dict[Source, str]:
+        wrong = {source: fault_in(pairing, stage) for source, stage in both.stages.items() if stage.is_forced}
+        return oversized(pairing, both, ranges) | {source: "" for source, fault in wrong.items() if fault}
+
+    found = study(mixture, sets, before, within, verified, mistakes_in)
     notes = [*heading.notes, *notes, *more, *_about_the_pairing(mixture, worst, loss), *_about_tools(pairing, found)]
     result = summarised(replace(heading, notes=tuple(notes)), found, sets, within, is_mended=False)
+    scales = [Caution("imprecise", names_of(found, [source]), text) for source, text in found.mistakes.items() if text]
+    result = replace(result, cautions=(*scales, *result.cautions))
     faults = list(_faults(pairing, both, found, within))
     if loss > within:
         return replace(result, findings=tuple(faults))
@@ -91,7 +99,9 @@ def _made_up_for(both: Hybrid, inputs: InputSet, loss: float) -> set[str]:
 
 
 def _faults(pairing: Pairing, both: Hybrid, found: Study, within: float) -> Iterator[Finding]:
-    notable = [source for source in both.stages if found.effects[source].loss > NOTABLE * within]
+    notable = [
+        source for source in both.stages if found.effects[source].loss > NOTABLE * within or source in found.mistakes
+    ]
     for cause, source in enumerate(sorted(notable, key=lambda source: -found.effects[source].loss)):
         stage, size = both.stages[source], found.effects[source].loss
         if message := fault_in(pairing, stage):
