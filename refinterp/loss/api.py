@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from refinterp.checking.settings import Settings
+from refinterp.comparison.ports import narrowed, paired_inputs, ports_of
 from refinterp.errors import BadInput
 from refinterp.loss.against.attribution import attributed
 from refinterp.loss.half.prediction import predicted
@@ -50,7 +51,8 @@ def precision(
     other = None if against is None else open_model(against, allow_code=allow_code, python=python)[0]
     if output is not None and isinstance(model, str | os.PathLike) and _is_same_file(model, output):
         raise BadInput(f"the mixed model would overwrite {model}; choose another name")
-    sets = _input_sets(original, data_sets if inputs is None and data_sets and not shapes else inputs, settings)
+    inputs = data_sets if inputs is None and data_sets and not shapes else inputs
+    sets = _input_sets(original if other is None else _fitting_both(original, other), inputs, settings)
     heading, feeds = _heading(original, to or "", sets), {name: each.values for name, each in sets.items()}
     with kernels.using(kernels.open_device(settings.device)):
         if other is not None:
@@ -76,6 +78,12 @@ def _require_sense(to: str | None, against: ModelSource | None, within: float, o
 
 def _is_same_file(a: PathLike, b: PathLike) -> bool:
     return os.path.exists(b) and os.path.samefile(a, b)
+
+
+def _fitting_both(original: Model, other: Model) -> Model:
+    """The original, with each size of an input fixed that the other model fixes."""
+    pairs, _ = paired_inputs(ports_of(original), other)
+    return narrowed(original, {pairs[port.name].name: port for port in ports_of(other)})
 
 
 def _input_sets(model: Model, inputs: FeedSources, settings: Settings) -> dict[str, Feeds]:

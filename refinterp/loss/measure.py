@@ -1,7 +1,7 @@
 """The loss: how far a lowered model's outputs are from the original's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,9 @@ from refinterp.diagnosis.impact import effect_on, holds_scores
 from refinterp.errors import BadInput
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model
-from refinterp.model.values import Trace, outline, widen
+from refinterp.model.values import Trace, leaves, outline, widen
 from refinterp.oracle.context import Scope
+from refinterp.tensors.feeds import naming
 
 
 class Measured(NamedTuple):
@@ -53,6 +54,18 @@ class InputSet:
                 agreeing, rows = agreeing + int(same.sum()), rows + same.size
         worst = max(effects, key=lambda effect: effect.size)
         return Measured(worst.size, agreeing, rows, worst.text)
+
+
+def input_sets_of(model: Model, feeds: Mapping[str, Trace], run: Callable[[Trace], Scope]) -> list[InputSet]:
+    """`run` is the original. With no finite output, any lowered model would seem to lose nothing."""
+    found = []
+    for name, values in feeds.items():
+        with naming(name, is_needed=len(feeds) > 1):
+            found.append(InputSet(name, model, values, run(values)))
+            outputs = leaves([value.data for value in found[-1].right.values()])
+            if not any(np.isfinite(widen(x)).any() if is_float(x.dtype) else x.size for x in outputs):
+                raise BadInput(f"on these inputs, {model.name} itself has no finite output, so no loss can be measured")
+    return found
 
 
 def _same_class(right: np.ndarray, got: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ class NodeStep(Step):
     """A node as it is. Each has an evaluation of its own, so that a random one draws alike in every run."""
 
     def __init__(self, call: Call, *, follows_type: bool = False) -> None:
-        self.call, self.node, self._follows_type = call, call.node, follows_type
+        self.call, self.node, self.follows_type = call, call.node, follows_type
         self.reads, self.outputs, self.writes = self.node.reads, self.node.outputs, self.node.writes
 
     def run(self, scope: Scope, switches: Switches) -> Sequence[Typed]:
@@ -127,7 +127,7 @@ class NodeStep(Step):
         results = self.perform(
             [scope[name] if name else None for name in self.node.inputs], scope, evaluation, switches
         )
-        return rounded(results) if switches.declared or self._follows_type else results
+        return rounded(results) if switches.declared or self.follows_type else results
 
     def perform(
         self, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation, switches: Switches

@@ -13,6 +13,7 @@ from refinterp.report import html, json_file, terminal
 from refinterp.report.loss_terminal import LossPage
 from tests.loss.models import FEEDS, layers, overflowing
 from tests.loss.tools import halved, quantised
+from tests.models import parse
 from tests.report.samples import HOSTILE_NAMES
 from tests.report.test_html import Page
 
@@ -99,3 +100,15 @@ def test_check_and_compare_point_here(tmp_path):
     others = halved(layers(1)), quantised(layers(1), tmp_path / "q.onnx", FEEDS), layers(1)
     notes = ["".join(refinterp.compare(layers(1), other, FEEDS).results[0].notes) for other in others]
     assert ["refinterp precision" in each for each in notes] == [True, True, False]
+
+
+def test_an_original_without_a_finite_output_is_no_pass():
+    model = parse("g (float[N,32] x) => (float[N,32] y) { a = Abs(x)  n = Neg(a)  y = Sqrt(n) }")
+    with pytest.raises(refinterp.BadInput, match="no finite output"):
+        refinterp.precision(model, FEEDS, to="float16")
+
+
+def test_generated_inputs_fit_the_sizes_that_the_other_model_fixes():
+    other = halved(layers(1))
+    other.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 7
+    assert "[7, 32]" in refinterp.precision(layers(1), against=other).results[0].inputs[0]

@@ -15,7 +15,7 @@ from refinterp.loss.against.pairing import Pairing, Stage
 from refinterp.loss.against.scales import oversized
 from refinterp.loss.against.side import Side
 from refinterp.loss.effects import Prober
-from refinterp.loss.measure import InputSet
+from refinterp.loss.measure import InputSet, input_sets_of
 from refinterp.loss.mixture import Kept, Mixture, Source, all_off
 from refinterp.loss.ranges import Ranges
 from refinterp.loss.study import NOTABLE, Runner, Study, measured, study, worst_of
@@ -25,7 +25,6 @@ from refinterp.model.graph import Model, element_type
 from refinterp.model.values import Trace, map_tensors
 from refinterp.oracle.context import Scope
 from refinterp.results import Caution, Finding, Result
-from refinterp.tensors.feeds import naming
 from refinterp.text import percent
 
 _MOST_PAIRINGS = 4
@@ -41,10 +40,8 @@ def attributed(heading: Result, model: Model, other: Model, feeds: Mapping[str, 
     )
     inputs = {name: (port.name, element_type(other.inputs[name]) or FLOAT32) for name, port in ports.items()}
     outputs = {name: port.name for name, port in results.items()}
-    plain, as_it_is, sets = Mixture.plain(model), Mixture.plain(other), []
-    for name, values in feeds.items():
-        with naming(name, is_needed=len(feeds) > 1):
-            sets.append(InputSet(name, model, values, plain.run(values, all_off())))
+    plain, as_it_is = Mixture.plain(model), Mixture.plain(other)
+    sets = input_sets_of(model, feeds, lambda values: plain.run(values, all_off()))
 
     def run_other(values: Trace) -> Scope:
         given = {name: _in_type(values[tensor], dtype) for name, (tensor, dtype) in inputs.items()}

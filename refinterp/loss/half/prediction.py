@@ -12,7 +12,7 @@ from refinterp.loss.half.preparing import prepared
 from refinterp.loss.half.simulation import simulation, units_of
 from refinterp.loss.half.sites import Role, Sites
 from refinterp.loss.half.writer import mixed_model
-from refinterp.loss.measure import InputSet
+from refinterp.loss.measure import input_sets_of
 from refinterp.loss.mixture import Kept, Mixture, all_off
 from refinterp.loss.study import Runner, measured, study
 from refinterp.loss.summary import summarised
@@ -20,29 +20,22 @@ from refinterp.model.dtypes import type_name
 from refinterp.model.graph import Model
 from refinterp.model.values import Trace
 from refinterp.results import Caution, Result
-from refinterp.tensors.feeds import naming
 
 
 def predicted(
     heading: Result, source: Model, half: np.dtype, feeds: Mapping[str, Trace], within: float
 ) -> tuple[Result, Model]:
     model, notes = prepared(source, half)
-    plain, sites, sets = Mixture.plain(model), Sites(model, half), []
-    for name, values in feeds.items():
-        with naming(name, is_needed=len(feeds) > 1):
-            right = sites.survey(plain, values)
-            # Whatever the preparation changed then counts as loss.
-            sets.append(
-                InputSet(
-                    name, source, values, right if model is source else Mixture.plain(source).run(values, all_off())
-                )
-            )
+    sites = Sites(model, half)
+    sets = input_sets_of(source, feeds, sites.survey)
+    if model is not source:  # whatever the preparation changed then counts as loss
+        sets = input_sets_of(source, feeds, partial(Mixture.plain(source).run, switches=all_off()))
     if not (units := units_of(sites)):
         raise BadInput(
             f"no node of {source.name} computes in float32 and takes {type_name(half)}, so there is nothing to lower; "
             "for a model that is lowered already, give its original and --against"
         )
-    mixture = simulation(sites, plain)
+    mixture = simulation(sites)
 
     @cache
     def mixed(kept: Kept) -> Model:

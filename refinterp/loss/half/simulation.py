@@ -16,7 +16,7 @@ def units_of(sites: Sites) -> list[Site]:
     return [site for site in sites.at.values() if site.role is Role.UNIT]
 
 
-def simulation(sites: Sites, plain: Mixture) -> Mixture:
+def simulation(sites: Sites) -> Mixture:
     """`sites` must have surveyed the inputs."""
     lowered = units_of(sites)
     sources = _sources(sites, lowered)
@@ -53,7 +53,7 @@ def simulation(sites: Sites, plain: Mixture) -> Mixture:
 
     units = [Unit((s.name,), s.node.op_type, s.flops, weights_of(s), s.only_moves) for s in lowered]
     flops, weights = sum(site.flops for site in sites.at.values()), sum(map(weights_of, sites.at.values()))
-    return replace(plain, steps=steps, units=units, flops=flops, weights=weights)
+    return replace(sites.plain, steps=steps, units=units, flops=flops, weights=weights)
 
 
 def _sources(sites: Sites, lowered: Sequence[Site]) -> dict[Key, Source]:

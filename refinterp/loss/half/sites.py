@@ -1,7 +1,7 @@
 """Every node of a model, at any depth, and what a run shows about whether it can work in a half type."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from refinterp.loss.mixture import Mixture, NodeStep, Switches, all_off
 from refinterp.model.analysis import shape_arithmetic, tensors_from_shapes
 from refinterp.model.dtypes import FLOAT32, is_float, type_name
 from refinterp.model.graph import Model, Node, subgraphs
-from refinterp.model.values import Typed
+from refinterp.model.values import Trace, Typed
 from refinterp.model.wiring import initializer_names
 from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.call import Call
@@ -66,7 +66,7 @@ Performer: TypeAlias = Callable[[Site, Call, Sequence[Typed | None], Scope, Eval
 
 class Sites:
     def __init__(self, model: Model, half: np.dtype) -> None:
-        self.model, self.half = model, half
+        self.model, self.half, self.plain = model, half, Mixture.plain(model)
         self.constants: set[Key] = set()
         self.at = {site.address: site for site in self._listed(model.proto.graph, (), "", {})}
         self.of = {node: self.at[index,] for index, node in enumerate(model.nodes)}
@@ -97,13 +97,11 @@ class Sites:
             self.of |= {node: self.at[*address, index] for index, node in enumerate(body.nodes)}
 
     def steps(self, perform: Performer) -> list["SiteStep"]:
-        sizes = shape_arithmetic(self.model.nodes, self.model.weights)
-        return [SiteStep(step.call, self, perform, step.node in sizes) for step in self.plain_steps]
+        return [SiteStep(step, self, perform) for step in self.plain.steps if isinstance(step, NodeStep)]
 
-    def survey(self, plain: Mixture, feeds: Mapping[str, object]) -> Scope:
+    def survey(self, feeds: Trace) -> Scope:
         """Runs the original, and gives its outputs. FLOPs add up over the runs."""
-        self.plain_steps = [step for step in plain.steps if isinstance(step, NodeStep)]
-        return Mixture(self.model, self.steps(self._watch), plain.constants, plain.outputs).run(feeds, all_off())
+        return replace(self.plain, steps=self.steps(self._watch)).run(feeds, all_off())
 
     def _watch(
         self, site: Site, call: Call, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation, _: Switches
@@ -140,8 +138,8 @@ class Sites:
 class SiteStep(NodeStep):
     """A node of the main graph, of which it and the nodes in its bodies are run by `perform`."""
 
-    def __init__(self, call: Call, sites: Sites, perform: Performer, follows_type: bool) -> None:
-        super().__init__(call, follows_type=follows_type)
+    def __init__(self, plain: NodeStep, sites: Sites, perform: Performer) -> None:
+        super().__init__(plain.call, follows_type=plain.follows_type)
         self._sites, self._perform = sites, perform
 
     def perform(

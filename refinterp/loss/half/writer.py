@@ -30,7 +30,8 @@ def mixed_model(sites: Sites, lowered: Container[Site]) -> Model:
         proto.opset_import.add(domain="", version=_CAST_TAKES_BFLOAT16)
     writer = _Graph(sites, lowered, Names(model), proto.graph, (), None, model.stored)
     weights = writer.rewrite()
-    inputs = [info for info in proto.graph.input if info.name not in model.weights or info.name in weights]
+    defaults = weights if model.proto.ir_version >= _INITIALIZERS_NEED_NO_INPUT else ()
+    inputs = [info for info in proto.graph.input if info.name not in model.weights or info.name in defaults]
     del proto.graph.input[:]
     proto.graph.input.extend(inputs)
     return Model(proto, as_arrays(weights), model.name)
