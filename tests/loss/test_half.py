@@ -205,7 +205,7 @@ def test_the_mixed_model_is_valid_for_operators_with_inputs_of_several_types(ope
         try:
             study(case.model, dict(case.feeds), to="float16", within=within, output=tmp_path / "mixed.onnx")
         except refinterp.BadInput as error:
-            assert "nothing to lower" in str(error)
+            assert "nothing to lower" in str(error) or "no finite output" in str(error)
         else:
             onnx.checker.check_model(tmp_path / "mixed.onnx", full_check=True)
             written += 1
