@@ -144,6 +144,10 @@ class NodeLoss:
     """It was converted wrongly, or has a scale that is far too large."""
 
     @property
+    def causes(self) -> tuple[float, float, float]:
+        return self.weights, self.activations, self.clipping
+
+    @property
     def rank(self) -> tuple[bool, float]:
         """Mistakes sort first, since they can be mended at no cost, and then the most harmful."""
         return not self.is_mistaken, -self.loss

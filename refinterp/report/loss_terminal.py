@@ -28,19 +28,22 @@ class LossPage(Page):
     def ranking(self, result: Result, room: int) -> list[Line]:
         """An estimate is marked by a tilde."""
         nodes = sorted(loss_wording.details_of(result).nodes, key=lambda node: node.rank)
-        widest = min(max(len(node.operator) for node in nodes[:_MOST_ROWS]), 18)
-        rows = [
-            (
-                printable(node.name, max(self.width - 44 - widest, 12)),
-                printable(node.operator, 18),
-                "~" * node.is_estimate + amount(node.loss),
-                *map(amount, (node.weights, node.activations, node.clipping)),
-            )
-            for node in nodes[: max(min(room - 2, _MOST_ROWS), 0)]
-            if node.loss
+        nodes = [node for node in nodes[: max(min(room - 2, _MOST_ROWS), 0)] if node.loss]
+        figures = [
+            (printable(node.operator, 14), "~" * node.is_estimate + amount(node.loss), *map(amount, node.causes))
+            for node in nodes
         ]
-        title, *others = (self.wrap(row, indent=2, most=1)[:1] for row in aligned([_COLUMNS, *rows]))
-        return [Line(), Line(title[0].text, "dim"), *(line for row in others for line in row)] if rows else []
+        spare = self.width - 4 - max(map(len, aligned([_COLUMNS[1:], *figures])))
+        rows = [(self.ending(node.name, max(spare, 8)), *cells) for node, cells in zip(nodes, figures, strict=True)]
+        title, *others = (
+            f"  {row}" if self.is_whole else f"  {row}"[: self.width] for row in aligned([_COLUMNS, *rows])
+        )
+        return [Line(), Line(title, "dim"), *map(Line, others)] if rows else []
+
+    def ending(self, name: str, room: int) -> str:
+        """The names in a graph share their beginnings. A file or a pipe gets the whole name."""
+        name = printable(name, 200)
+        return name if self.is_whole or len(name) <= room else f"...{name[3 - room :]}"
 
     def listed(self, result: Result) -> list[Line]:
         """A name is never cut or split."""

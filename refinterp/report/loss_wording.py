@@ -54,7 +54,9 @@ def facts(result: Result) -> list[tuple[str, str]]:
     details, found = details_of(result), []
     kept = Counter(node.operator for node in details.nodes if node.is_kept)
     if result.keep:
-        found.append(("keep", ", ".join(f"{number:,} {operator}" for operator, number in kept.most_common())))
+        listed = ", ".join(f"{number:,} {operator}" for operator, number in kept.most_common())
+        others = len(result.keep) - kept.total()
+        found.append(("keep", listed + f", and {others:,} more that are lowered together with them" * (others > 0)))
     if details.wide_flops or details.wide_weights:
         shares = f"{_share(details.wide_flops)} of the FLOPs and {_share(details.wide_weights)} of the weights"
         found.append(("wide", f"{shares} stay in float32"))
@@ -80,4 +82,6 @@ def literals(names: Sequence[str]) -> list[str]:
 
 
 def _share(fraction: float) -> str:
-    return "all" if fraction == 1 else "over 99%" if fraction >= 0.995 else percent(fraction) if fraction else "none"
+    if fraction in (0, 1):
+        return "all" if fraction else "none"
+    return "over 99%" if fraction >= 0.995 else "under 0.01%" if fraction < 1e-4 else percent(fraction)

@@ -231,3 +231,16 @@ def test_models_that_do_not_belong_together():
         study(layers(), against=halved(convolutions()[0]))
     with pytest.raises(refinterp.BadInput, match="rounds nothing"):
         study(layers(), against=layers())
+
+
+def test_a_node_of_which_only_one_result_has_a_counterpart():
+    graph = """g (float[N,32] x) => (float[N,4] y) {
+        top, at = TopK(x, k)  t = Tanh(top)  f = Cast<to=1>(at)  g = Add(top, f)  y = Mul(t, g) }"""
+    model = parse(graph, k=np.array([4]))
+    other = halved(model, op_block_list=[])
+    for node in other.graph.node:
+        node.input[:], node.output[:] = (
+            ["other" if name == "at" else name for name in names] for names in (node.input, node.output)
+        )
+    result = study(model, against=other, within=1e-6)
+    assert {"top", "t", "g", "y"} <= set(result.keep) and not result.findings and len(result.precision.nodes) >= 4

@@ -25,7 +25,9 @@ def fault_in(pairing: Pairing, stage: Stage) -> str | None:
     other = pairing.other
     for node in stage.low:
         quantiser = other.model.producers.get(node.inputs[0]) if node.op_type == "DequantizeLinear" else None
-        is_fixed = quantiser and quantiser.op_type == "QuantizeLinear" and other.inputs_of([quantiser])[1:] == []
+        is_fixed = (
+            quantiser and quantiser.op_type == "QuantizeLinear" and {*quantiser.reads[1:]} <= other.constants.keys()
+        )
         if quantiser and is_fixed and not Passages(other).undoes(node, quantiser):
             return f"{quantiser.name} and the node that undoes it have different scales or zero points"
     if any(node.op_type in (*QUANTISERS, *_QUANTISE_INSIDE) or other.steps[node].call.graphs for node in stage.low):

@@ -134,11 +134,11 @@ class _StageStep(Step):
         read = {name: switches.through(self._ways[name], scope[alias.tensor]) for name, alias in stage.inputs.items()}
         if self._core is None or not switches.is_on(self._core):
             own = {name: scope[name] for name in self.reads} | {stage.inputs[n].tensor: x for n, x in read.items()}
-            evaluate(self._wide, own, declared=switches.declared, keep=stage.tensor)
+            evaluate(self._wide, own, declared=switches.declared, given=frozenset(own))
             return [own[stage.tensor]]
         own = self._constants | {name: stage.inputs[name].as_read(x) for name, x in read.items()}
-        evaluate(self._low[:-1], own, declared=True)
-        evaluate(self._low[-1:], own)
+        evaluate(self._low[:-1], own, declared=True, given=stage.inputs)
+        evaluate(self._low[-1:], own, given=stage.inputs)
         data, dtype = own[stage.result]
         result = Typed(widen(data), self._dtype if is_float(dtype) else dtype)
         return rounded([result]) if switches.declared else [result]

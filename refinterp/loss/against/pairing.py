@@ -15,7 +15,7 @@ from refinterp import progress
 from refinterp.comparison.likeness import gap, in_type, is_close, near_limit
 from refinterp.errors import BadInput
 from refinterp.loss.against.links import Link, Passages
-from refinterp.loss.against.side import Side, evaluate
+from refinterp.loss.against.side import Side, evaluate, reads_among
 from refinterp.loss.formats import Half, Quantiser
 from refinterp.loss.mixture import all_off
 from refinterp.model.dtypes import FLOAT32, is_float, is_half, is_integer, precision
@@ -28,7 +28,8 @@ _NEAR_IN_CODES = 0.3
 _NEAR_IN_HALVES = 10
 """The same for half weights, in units of their rounding."""
 _AS_NEAR = 1.25
-_REACH = 48
+_NEARBY, _REACH = 12, 400
+"""In nodes of the original. One fused node can stand for a hundred."""
 _SEE_ONLY_SHAPES = ("Shape", "Size")
 
 
@@ -127,17 +128,17 @@ class Pairing:
 
     def _pair(self, name: str) -> None:
         own, low = self._values[name], self.other.segment(name, self.aliases)
-        gaps = {
-            tensor: gap(own.data, self.right[tensor].data)
-            for tensor in self._candidates(own, low)
-            if tensor not in self._banned
-        }
+        near, gaps = self._near(low), dict[str, float]()
+        for steps, tensor in self._candidates(own, low):
+            if steps > _NEARBY and min(gaps.values(), default=1.0) <= near:
+                break
+            gaps[tensor] = gap(own.data, self.right[tensor].data)
 
         def hints(tensor: str) -> tuple[bool, bool, bool]:
             writer, last = self.original.model.producers[tensor], low[-1]
             return writer.op_type == last.op_type, tensor == name, last.name.startswith(writer.name)
 
-        if (best := min(gaps.values(), default=1.0)) <= self._near(low):
+        if (best := min(gaps.values(), default=1.0)) <= near:
             tensor = max((tensor for tensor, size in gaps.items() if size <= _AS_NEAR * best + 1e-6), key=hints)
             if not self._comes_nearer(name, tensor, gaps[tensor]):
                 self._add(name, tensor)
@@ -153,38 +154,41 @@ class Pairing:
         halves = [_NEAR_IN_HALVES * precision(dtype).unit for dtype in types if is_half(dtype)]
         return max([near_limit(FLOAT32), *halves])
 
-    def _candidates(self, own: Typed, low: Sequence[Node]) -> Iterator[str]:
-        """The original's tensors of that shape which follow from the same paired floats."""
-        model, read = self.original.model, self.other.inputs_of(low)
+    def _candidates(self, own: Typed, low: Sequence[Node]) -> Iterator[tuple[int, str]]:
+        """The original's tensors of that shape which follow from the same paired floats, each with how far on it is."""
+        model, read = self.original.model, reads_among(low, self.aliases)
         wanted = {self.aliases[name].tensor for name in _float_inputs(low, read, self._values)}
         start = wanted or {self.aliases[name].tensor for name in read}
         seen = {node for tensor in start for node in model.consumers.get(tensor, ())}
-        pending = sorted(model.position[node] for node in seen)
-        for _ in range(_REACH + 4 * len(low)):
+        pending, roots = sorted(model.position[node] for node in seen), dict[Node, set[str]]()
+        for steps in range(_REACH):
             if not pending:
                 return
             node = model.nodes[heapq.heappop(pending)]
-            found = self._roots(node, wanted)
-            for tensor in () if found is None else node.writes:
-                if tensor in self._paired or tensor not in self.right:
+            roots[node] = self._roots(node, roots)
+            for tensor in node.writes if roots[node] <= wanted else ():
+                if tensor in self._paired:
                     continue
                 value = self.right[tensor]
-                if found == wanted and _holds_floats(value) and value.data.shape == own.data.shape:
-                    yield tensor
+                is_alike = _holds_floats(value) and value.data.shape == own.data.shape
+                if is_alike and roots[node] == wanted and tensor not in self._banned:
+                    yield steps, tensor
                 for reader in set(model.consumers.get(tensor, ())) - seen:
                     seen.add(reader)
                     heapq.heappush(pending, model.position[reader])
 
-    def _roots(self, last: Node, allowed: Container[str]) -> set[str] | None:
-        """The paired floats whose values reach the node. None if there is one that is not allowed."""
+    def _roots(self, last: Node, known: Mapping[Node, set[str]]) -> set[str]:
+        """The paired floats whose values reach the node."""
         model, found, seen, pending = self.original.model, set[str](), {last}, [last]
         while pending:
             node = pending.pop()
+            if node in known:
+                found |= known[node]
+                continue
             for name in () if node.op_type in _SEE_ONLY_SHAPES else node.reads:
                 if name in self._paired:
-                    if _holds_floats(self.right[name]) and name not in allowed:
-                        return None
-                    found.update([name] if name in allowed else ())
+                    if _holds_floats(self.right[name]):
+                        found.add(name)
                 elif name in model.producers and name not in self.original.constants:
                     pending += {model.producers[name]} - seen
                     seen.add(model.producers[name])
@@ -216,7 +220,8 @@ class Pairing:
         own, right = self._values[name], self.right[tensor]
         low = [] if name in self.aliases else self.other.segment(name, self.aliases)
         inputs = {
-            each: self.aliases[each] for each in (self.other.inputs_of(low) if low else self.aliases.keys() & {name})
+            each: self.aliases[each]
+            for each in (reads_among(low, self.aliases) if low else self.aliases.keys() & {name})
         }
         has_halves = any(is_half(self._values[each].dtype) for node in low[:-1] for each in node.writes)
         stored = self.other.stored_for(low).values()
@@ -243,7 +248,7 @@ class Pairing:
         scope = {name: alias.as_read(self.right[alias.tensor]) for name, alias in stage.inputs.items()}
         folded = [node for node in self.other.folded_into(stage.low) if stored and node.op_type != "Constant"]
         scope = self.other.constants | scope | dict(stored or {})
-        evaluate((self.other.steps[node] for node in (*folded, *stage.low)), scope)
+        evaluate((self.other.steps[node] for node in (*folded, *stage.low)), scope, given=stage.inputs)
         return scope[stage.result]
 
 
@@ -259,7 +264,7 @@ def _float_inputs(nodes: Sequence[Node], read: Sequence[str], values: Mapping[st
     """Those of `read` whose values, and not only their shapes, reach the last node."""
     reaching = set(nodes[-1].writes)
     for node in reversed(nodes):
-        if node.op_type not in _SEE_ONLY_SHAPES and reaching.intersection(node.writes):
+        if node.op_type not in _SEE_ONLY_SHAPES and reaching.intersection(node.writes).difference(read):
             reaching.update(node.reads)
     return [name for name in read if name in reaching and _holds_floats(values[name])]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refinterp.loss.against.unfusing import unfused
 from refinterp.loss.mixture import NodeStep, all_off
-from refinterp.model.analysis import constant_nodes, last_uses, shape_arithmetic
+from refinterp.model.analysis import constant_nodes, shape_arithmetic
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Typed, typed
@@ -47,9 +47,6 @@ class Side:
         """The nodes that compute a tensor from the known ones and the constants."""
         return [] if name in self.constants else ancestors(self.model, [name], _Either(known, self.constants))
 
-    def inputs_of(self, nodes: Sequence[Node]) -> list[str]:
-        return [name for name in boundary(nodes) if name not in self.constants]
-
     def folded_into(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes that compute their constants."""
         return ancestors(self.model, [name for name in boundary(nodes) if name in self.constants], ())
@@ -60,12 +57,20 @@ class Side:
         return {name: self.constants[name] for name in boundary(whole) if name in self.constants}
 
 
-def evaluate(steps: Iterable[NodeStep], scope: Scope, *, declared: bool = False, keep: str | None = None) -> None:
-    """With `keep`, only that tensor is sure to stay in the scope."""
-    steps, switches = list(steps), all_off(declared=declared)
-    used_up = dict.fromkeys(steps, ()) if keep is None else last_uses(steps, [keep])
-    for _ in walk(used_up, scope, lambda step: step.run(scope, switches)):
+def evaluate(steps: Iterable[NodeStep], scope: Scope, *, declared: bool = False, given: Container[str] = ()) -> None:
+    """A `given` tensor stays as it is, though its node runs for the sake of another result."""
+    switches = all_off(declared=declared)
+
+    def results(step: NodeStep) -> list[Typed]:
+        pairs = zip(step.outputs, step.run(scope, switches), strict=False)
+        return [scope[name] if name in given else value for name, value in pairs]
+
+    for _ in walk(dict.fromkeys(steps, ()), scope, results):
         pass
+
+
+def reads_among(nodes: Iterable[Node], known: Container[str]) -> list[str]:
+    return list(dict.fromkeys(name for node in nodes for name in node.reads if name in known))
 
 
 @dataclass(frozen=True)
