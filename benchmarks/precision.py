@@ -98,8 +98,22 @@ def _by_local_noise() -> list[str]:
 
 
 def _by_bisection(run: float) -> list[str]:
-    model, start = onnx.load(MODEL), time.perf_counter()
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    model, convert = onnx.load(MODEL), auto_mixed_precision.float16.convert_float_to_float16
+    own_casts = {node.name for node in model.graph.node if node.op_type == "Cast"}
+
+    def with_casts_mended(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
+        """The converter leaves a model's own Casts to float32 as they are, and then this model doesn't load."""
+        converted, lowered = convert(model, **options), own_casts - set(options["node_block_list"])
+        for attribute in (a for node in converted.graph.node if node.name in lowered for a in node.attribute):
+            if (attribute.name, attribute.i) == ("to", onnx.TensorProto.FLOAT):
+                attribute.i = onnx.TensorProto.FLOAT16
+        return converted
+
+    mended, start = (
+        mock.patch.object(auto_mixed_precision.float16, convert.__name__, with_casts_mended),
+        time.perf_counter(),
+    )
+    with mended, contextlib.redirect_stdout(io.StringIO()) as printed:
         mixed = auto_mixed_precision.auto_convert_mixed_precision(
             model, FEEDS, lambda right, got: loss_between(got, right) <= 0.01, keep_io_types=True
         )
@@ -126,8 +140,10 @@ def _by_signal_to_noise(other: Path, folder: Path) -> list[str]:
     """The MatMuls, by the worst ratio that onnxruntime's debugging tool gives for a tensor that they read or write."""
     qdq_loss_debug.modify_model_output_intermediate_tensors(other, folder / "open.onnx")
     tensors = qdq_loss_debug.collect_activations(str(folder / "open.onnx"), [FEEDS])
-    errors = qdq_loss_debug.compute_activation_error(qdq_loss_debug.create_activation_matching(tensors))
-    ratios = {name: error["qdq_err"] for name, error in errors.items()}
+    ratios = {
+        name: qdq_loss_debug.compute_signal_to_quantization_noice_ratio(pair["pre_qdq"], pair["post_qdq"])
+        for name, pair in qdq_loss_debug.create_activation_matching(tensors).items()
+    }
     ratios |= qdq_loss_debug.compute_weight_error(qdq_loss_debug.create_weight_matching(str(MODEL), str(other)))
     products = [node for node in load_model(MODEL).nodes if node.op_type == "MatMul"]
     products.sort(key=lambda node: min(ratios[name] for name in (*node.inputs, *node.outputs) if name in ratios))
