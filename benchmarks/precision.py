@@ -66,13 +66,6 @@ def float16(folder: Path) -> None:
     loss = loss_between(on_reference(folder / "mixed.onnx", FEEDS), RIGHT)
     rows = {"**refinterp**": row(len(result.keep), loss, seconds, run), "local signal-to-noise": _by_local_noise()}
     rows["`auto_mixed_precision`"] = _by_bisection(run)
-    original = auto_mixed_precision.get_tensor_values_using_ort
-
-    def truly(model: onnx.ModelProto, feeds: dict[str, np.ndarray], names: list[str] | None = None) -> Any:
-        return original(model, feeds, names) if names else in_true_float16(model, feeds)
-
-    with mock.patch.object(auto_mixed_precision, "get_tensor_values_using_ort", truly):
-        rows["the same, given true float16 to try its sets on"] = _by_bisection(run)
     print_table(["float16, within 1%", *HEADER[1:]], rows)
 
 

@@ -16,7 +16,7 @@ from refinterp.loss.ranges import Ranges
 _FEW = 48
 """So many sources are simply tried one by one."""
 _GROUPS, _PARTS = 20, 4
-_RUNS = 96
+_RUNS = 72
 """The runs that go into groups, unless a larger effect than the limit is still to be placed."""
 _LEADERS = 3
 _MOST_SPLIT = 10

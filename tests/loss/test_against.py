@@ -244,3 +244,10 @@ def test_a_node_of_which_only_one_result_has_a_counterpart():
         )
     result = study(model, against=other, within=1e-6)
     assert {"top", "t", "g", "y"} <= set(result.keep) and not result.findings and len(result.precision.nodes) >= 4
+
+
+def test_a_fault_that_the_next_quantiser_clips_is_still_one(path):
+    model, feeds = convolutions()
+    other = changing(quantised(model, path, feeds), "w0_scale", lambda scale: 20 * scale)
+    result = study(model, feeds, against=other, within=0.05)
+    assert [place.name for finding in result.findings for place in finding.source] == ["c0"] == list(result.keep[:1])

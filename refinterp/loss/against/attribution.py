@@ -91,7 +91,10 @@ def _made_up_for(both: Hybrid, inputs: InputSet, loss: float) -> set[str]:
     if not forced:
         return set()
     prober = Prober(both.mixture, inputs)
-    found = {stage for source, stage in forced.items() if prober.loss([source]) > _MADE_UP_FOR * loss + 1e-6}
+    roundings = [source for source in both.mixture.sources if source.format]  # they may clip what a fault gives
+    found = {
+        stage for source, stage in forced.items() if prober.loss([source, *roundings]) > _MADE_UP_FOR * loss + 1e-6
+    }
     return {stage.tensor for stage in found if not any(alias.writer in found for alias in stage.inputs.values())}
 
 

@@ -17,6 +17,8 @@ from refinterp.oracle.registry import schema_of
 
 _MOST_HAVE_BFLOAT16 = 22
 """The opset from which Conv, the pools and most activations take it."""
+_OLDEST_TO_RAISE = 9
+"""The converter breaks the Scan of opset 8."""
 _FAILURES = (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
@@ -53,7 +55,7 @@ def _gains_from_raising(model: Model, half: np.dtype) -> bool:
         return any(f"tensor({type_name(half)})" in each.allowed_type_strs for each in constraints)
 
     opset = model.opsets.get("", _MOST_HAVE_BFLOAT16)
-    if half == np.float16 or opset >= _MOST_HAVE_BFLOAT16:
+    if half == np.float16 or not _OLDEST_TO_RAISE <= opset < _MOST_HAVE_BFLOAT16:
         return False
     used = {node.op_type for node in all_nodes(model.proto.graph.node) if not canonical_domain(node.domain)}
     return any(takes_half(each, _MOST_HAVE_BFLOAT16) and not takes_half(each, opset) for each in {"Cast", *used})

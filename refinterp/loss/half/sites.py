@@ -25,8 +25,8 @@ Address: TypeAlias = tuple[int | str, ...]
 Key: TypeAlias = tuple[Address, str]
 """A tensor, with the address of the graph that defines it."""
 
-_NEVER = ("BitCast", "MeanVarianceNormalization")
-"""Their schemas admit half types. But one needs its width, and ONNX defines the other with a float32 constant."""
+_NEVER = ("BitCast", "MeanVarianceNormalization", "TreeEnsemble")
+"""Their schemas admit half types. But the first needs its width, and the others hold float32 constants."""
 
 
 class Role(Enum):
@@ -181,7 +181,7 @@ def _takes(call: Call, index: int, half: np.dtype) -> bool:
 
 
 def _follows(call: Call, halved: Sequence[int], output: int) -> bool:
-    """Whether the output has the type of one of these inputs."""
+    """Whether the output has the type of one of these inputs. The statistics of onnxruntime's norms are float32."""
     if call.schema is None or call.operator.schema is not None:
-        return call.schema is not None
+        return call.schema is not None and not (call.node.op_type.endswith("Normalization") and output in (1, 2))
     return _variable(call.schema.outputs, output) in {_variable(call.schema.inputs, index) for index in halved}
