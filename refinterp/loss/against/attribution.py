@@ -11,6 +11,7 @@ from refinterp.comparison.ports import paired, paired_inputs, ports_of
 from refinterp.errors import BadInput
 from refinterp.loss.against.faults import fault_in
 from refinterp.loss.against.hybrid import Hybrid, hybrid
+from refinterp.loss.against.notes import about_the_pairing, about_tools
 from refinterp.loss.against.pairing import Pairing, Stage
 from refinterp.loss.against.scales import oversized
 from refinterp.loss.against.side import Side
@@ -30,7 +31,6 @@ from refinterp.text import percent
 _MOST_PAIRINGS = 4
 _MADE_UP_FOR = 3
 """A stage that alone loses so many times more than the whole model has its error undone by a later one."""
-_ALIKE = 2
 
 
 def attributed(heading: Result, model: Model, other: Model, feeds: Mapping[str, Trace], within: float) -> Result:
@@ -68,7 +68,7 @@ def attributed(heading: Result, model: Model, other: Model, feeds: Mapping[str, 
         return oversized(pairing, both, ranges) | {source: "" for source, fault in wrong.items() if fault}
 
     found = study(mixture, sets, before, within, verified, mistakes_in)
-    notes = [*heading.notes, *notes, *more, *_about_the_pairing(mixture, worst, loss), *_about_tools(pairing, found)]
+    notes = [*heading.notes, *notes, *more, *about_the_pairing(mixture, worst, loss), *about_tools(pairing, found)]
     result = summarised(replace(heading, notes=tuple(notes)), found, sets, within, is_mended=False)
     scales = [Caution("imprecise", names_of(found, [source]), text) for source, text in found.mistakes.items() if text]
     result = replace(result, cautions=(*scales, *result.cautions))
@@ -114,29 +114,3 @@ def _faults(pairing: Pairing, both: Hybrid, found: Study, within: float) -> Iter
 
 def _names_in_other(pairing: Pairing, stage: Stage) -> tuple[str, ...]:
     return tuple(dict.fromkeys(node.name for node in stage.low)) or (stage.result,)
-
-
-def _about_the_pairing(mixture: Mixture, inputs: InputSet, loss: float) -> Iterator[str]:
-    """With nothing kept the mixture is the other model, which tests the pairing."""
-    own = inputs.measure(lambda values: mixture.run(values, mixture.keeping(frozenset()))).loss
-    if max(own, loss) > _ALIKE * min(own, loss) + 1e-5 and min(own, loss) < 0.5:
-        yield "the paired stages don't add up to the lowered model, so trust only the loss with nothing kept"
-
-
-def _about_tools(pairing: Pairing, found: Study) -> Iterator[str]:
-    calls = [step.call for step in pairing.other.steps.values()]
-    if any((asked := call.operator.allowance.lowering) and asked(call.attributes) for call in calls):
-        yield "some nodes permit a lower precision inside, as accuracy_level does; what that loses is not counted"
-    if found.kept and any(source.format and source.format.name == "float16" for source in found.mixture.sources):
-        yield (
-            "onnxruntime's converter casts to float16 and back between the nodes of node_block_list, which can undo "
-            "this; `--to float16 -o FILE` writes a model without those Casts"
-        )
-    for unit in (found.mixture.units[number] for number in sorted(found.kept)):
-        if unit.operator == "Gemm" and any(getattr(each.format, "is_dynamic", False) for each in found.mixture.sources):
-            name = unit.names[0]
-            yield f"quantize_dynamic renames each Gemm before it reads the list, so exclude {name} as {name}_MatMul"
-            break
-    kept = {name for unit in found.kept for name in found.mixture.units[unit].names}
-    if any(not node.proto.name and node.name in kept for node in pairing.original.model.nodes):
-        yield "nodes without a name go by their first output; name them before you exclude them in a tool"
