@@ -4,7 +4,7 @@ Small effects add up in quadrature, so sources are tried in groups, and only the
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from refinterp import progress
@@ -54,7 +54,7 @@ def effects_of(
     found = {source: Effect(loss := prober.loss([source]), clipping=loss) for source in overflowing}
     others = {source: Effect(prober.loss([source])) for source in singly if source not in found}
     rest = [source for source in mixture.sources if source not in found and source not in others]
-    others |= _in_groups(prober, _by_likeness(mixture, rest), within)
+    others |= _in_groups(prober, _by_likeness(mixture, rest), within, found)
     measured = [source for source, effect in others.items() if source.format and effect.loss and not effect.is_estimate]
     for rank, source in enumerate(sorted(measured, key=lambda source: -others[source].loss)):
         is_underflow = isinstance(source.format, Half) and ranges.found[source].typical < ranges.found[source].floor
@@ -69,10 +69,14 @@ def _by_likeness(mixture: Mixture, sources: Sequence[Source]) -> list[Source]:
     return sorted(sources, key=lambda source: (source.is_weights, mixture.units[source.blamed[0]].operator))
 
 
-def _in_groups(prober: Prober, sources: Sequence[Source], within: float) -> dict[Source, Effect]:
-    last = prober.runs + _RUNS
+def _in_groups(
+    prober: Prober, sources: Sequence[Source], within: float, known: Mapping[Source, Effect]
+) -> dict[Source, Effect]:
+    last, leaders = prober.runs + _RUNS, {(source,): effect.loss for source, effect in known.items()}
     groups = {part: prober.loss(part) for part in _parts(sources, len(sources) if len(sources) <= _FEW else _GROUPS)}
-    while whole := _worth_splitting(groups, within, has_time=prober.runs < last, is_late=prober.runs > 4 * last):
+    while whole := _worth_splitting(
+        {**leaders, **groups}, within, has_time=prober.runs < last, is_late=prober.runs > 4 * last
+    ):
         del groups[whole]
         groups |= {part: prober.loss(part) for part in _parts(whole, _PARTS + 1 if len(whole) == 5 else _PARTS)}
     return {
