@@ -10,7 +10,7 @@ import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,7 +33,7 @@ from refinterp.oracle import kernels
 from scripts.fetch_models import fetch
 from tests.loss.tools import loss_between, on_onnxruntime, on_reference, quantised, real_inputs
 
-HEADER = ["Nodes kept", "Loss", "Time", "In oracle runs"]
+HEADER = ["Nodes kept", "of them MatMuls", "Loss", "Time", "In oracle runs"]
 PATIENCE = 120
 """Seconds after which `auto_mixed_precision` is stopped if it has not found one node to lower."""
 
@@ -46,11 +46,12 @@ class Subject:
         with kernels.using(kernels.open_device("cpu")):
             self.sites.survey(self.feeds)
 
-    def row(self, kept: int, outputs: list[np.ndarray], seconds: float = 0.0) -> list[str]:
+    def row(self, kept: Collection[str], outputs: list[np.ndarray], seconds: float = 0.0) -> list[str]:
         interpreter = refinterp.Interpreter(self.model)
         run = statistics.median(timed(lambda: interpreter.run(self.feeds)) for _ in range(41))
         times = [f"{seconds:.1f} s", f"{seconds / run:,.0f}"] if seconds else ["", ""]
-        return [str(kept), f"{100 * loss_between(outputs, self.right):.3g}%", *times]
+        products = sum(node.op_type == "MatMul" and node.name in kept for node in self.model.nodes)
+        return [str(len(kept)), str(products), f"{100 * loss_between(outputs, self.right):.3g}%", *times]
 
     def by_refinterp(self, **options: Any) -> tuple[Sequence[str], float]:
         [result] = refinterp.precision(self.path, self.feeds, **options).results
@@ -64,14 +65,14 @@ class Subject:
             return bool(loss_between(run(ranking[:length]), self.right) <= limit)
 
         length = bisect.bisect_left(range(len(ranking)), True, key=reaches)
-        return self.row(length, run(ranking[:length]))
+        return self.row(ranking[:length], run(ranking[:length]))
 
     def mixed(self, kept: Container[str]) -> Model:
         return mixed_model(self.sites, {site for site in units_of(self.sites) if site.name not in kept})
 
     def in_float16(self, within: float) -> dict[str, list[str]]:
         keep, seconds = self.by_refinterp(to="float16", within=within, output=self.folder / "mixed.onnx")
-        ours = self.row(len(keep), on_reference(self.folder / "mixed.onnx", self.feeds), seconds)
+        ours = self.row(keep, on_reference(self.folder / "mixed.onnx", self.feeds), seconds)
         noise = self.shortest(_by_local_noise(self), lambda kept: truly(self.mixed(kept), self.feeds), within)
         return {"**refinterp**": ours, "local signal-to-noise": noise}
 
@@ -125,9 +126,9 @@ def by_bisection(subject: Subject, within: float, *, is_helped: bool = False) ->
         ):
             mixed = tool.auto_convert_mixed_precision(model, subject.feeds, is_valid, keep_io_types=True)
     except TimeoutError:
-        return [f"no set passed in {len(passes) - 1} tries", "", f"over {PATIENCE} s", ""], np.inf
+        return [f"no set passed in {len(passes) - 1} tries", "", "", f"over {PATIENCE} s", ""], np.inf
     seconds, outputs = time.perf_counter() - start, on_reference(load_model(mixed).to_proto(), subject.feeds)
-    return subject.row(len(kept), outputs, seconds), loss_between(outputs, subject.right)
+    return subject.row(kept, outputs, seconds), loss_between(outputs, subject.right)
 
 
 def t5_in_float16(subject: Subject) -> None:
@@ -152,7 +153,7 @@ def t5_in_int8(subject: Subject) -> None:
         return on_onnxruntime(excluding(kept), subject.feeds)
 
     keep, seconds = subject.by_refinterp(against=(other := excluding([], "int8.onnx")), within=0.1)
-    ours = subject.row(len(keep), run(keep), seconds)
+    ours = subject.row(keep, run(keep), seconds)
     noise = subject.shortest(_by_signal_to_noise(subject, other), run, 0.1)
     print_table(["T5 in int8, within 10%", *HEADER], {"**refinterp**": ours, "local signal-to-noise": noise})
 

@@ -16,8 +16,8 @@ from refinterp.loss.ranges import Ranges
 _FEW = 48
 """So many sources are simply tried one by one."""
 _GROUPS, _PARTS = 20, 4
-_RUNS = 72
-"""The runs that go into groups, unless a larger effect than the limit is still to be placed."""
+_RUNS, _MOST_RUNS = 72, 240
+"""The runs that go into groups. A large model gets more, if its loss is spread thinly."""
 _LEADERS = 3
 _MOST_SPLIT = 10
 
@@ -72,32 +72,23 @@ def _by_likeness(mixture: Mixture, sources: Sequence[Source]) -> list[Source]:
 def _in_groups(
     prober: Prober, sources: Sequence[Source], within: float, known: Mapping[Source, Effect]
 ) -> dict[Source, Effect]:
-    last, leaders = prober.runs + _RUNS, {(source,): effect.loss for source, effect in known.items()}
+    start, budget = prober.runs, min(max(_RUNS, len(sources) // 3), _MOST_RUNS)
     groups = {part: prober.loss(part) for part in _parts(sources, len(sources) if len(sources) <= _FEW else _GROUPS)}
-    while whole := _worth_splitting(
-        {**leaders, **groups}, within, has_time=prober.runs < last, is_late=prober.runs > 4 * last
-    ):
-        del groups[whole]
-        groups |= {part: prober.loss(part) for part in _parts(whole, _PARTS + 1 if len(whole) == 5 else _PARTS)}
+    while several := {group: loss for group, loss in groups.items() if len(group) > 1 and loss > 0}:
+        worst, spent = max(several, key=several.__getitem__), prober.runs - start
+        singles = [*(x.loss for x in known.values()), *(loss for group, loss in groups.items() if len(group) == 1)]
+        may_hide_a_leader = spent < _RUNS and sum(loss >= several[worst] for loss in singles) < _LEADERS
+        fill_the_limit = spent < budget and math.hypot(*several.values()) > within / 2
+        breaks_the_limit = spent < 4 * budget and several[worst] > within
+        if not (may_hide_a_leader or fill_the_limit or breaks_the_limit):
+            break
+        del groups[worst]
+        groups |= {part: prober.loss(part) for part in _parts(worst, _PARTS)}
     return {
         source: Effect(loss / math.sqrt(len(group)), is_estimate=len(group) > 1 and loss > 0)
         for group, loss in groups.items()
         for source in group
     }
-
-
-def _worth_splitting(
-    groups: dict[tuple[Source, ...], float], within: float, *, has_time: bool, is_late: bool
-) -> tuple[Source, ...] | None:
-    """The worst group, while it could hide one of the leaders, or the groups together take much of the limit."""
-    several = {group: loss for group, loss in groups.items() if len(group) > 1 and loss > 0}
-    if not several or is_late:
-        return None
-    worst = max(several, key=several.__getitem__)
-    ahead = sum(loss >= several[worst] for group, loss in groups.items() if len(group) == 1)
-    if not has_time:
-        return worst if several[worst] > within else None
-    return worst if ahead < _LEADERS or math.hypot(*several.values()) > within / 2 else None
 
 
 def _parts(sources: Sequence[Source], number: int) -> list[tuple[Source, ...]]:

@@ -68,7 +68,9 @@ def study(
 
     def loss_of(kept: Kept) -> float:
         if kept:
-            runs = measured(working, lambda feeds: mixture.run(feeds, mixture.keeping(kept)), "trying a set to keep")
+            runs = measured(
+                working, lambda feeds: mixture.run(feeds, mixture.keeping(kept, declared=True)), "trying a set to keep"
+            )
             trials[kept] = max(each.loss for each in runs)
         return trials[kept]
 
@@ -88,8 +90,8 @@ def study(
             if len(working) <= _MOST_PROBED:
                 further = effects_of(mixture, worst, ranges, within, suspects)
                 effects = {source: max(x, further[source], key=lambda x: x.loss) for source, x in effects.items()}
-        elif retries <= _RETRIES:  # float32's own rounding, which the trials leave out, has tipped it over
-            limit, retries = (0.8 * limit if retries < _RETRIES else _NOTHING), retries + 1
+        elif retries <= _RETRIES:  # the mixture and the model itself round a little differently
+            limit, retries = (0.9 * limit if retries < _RETRIES else _NOTHING), retries + 1
         else:
             kept = min(found, key=lambda kept: max(each.loss for each in found[kept]))
             break

@@ -44,7 +44,9 @@ def predicted(
     def verified(kept: Kept) -> Runner:
         return partial(Mixture.plain(mixed(kept)).run, switches=all_off(declared=True))
 
-    before = measured(sets, lambda values: mixture.run(values, mixture.keeping(frozenset())), "lowering every node")
+    before = measured(
+        sets, lambda values: mixture.run(values, mixture.keeping(frozenset(), declared=True)), "lowering every node"
+    )
     found = study(mixture, sets, before, within, verified)
     notes += _about_what_stays(sites)
     heading = replace(heading, notes=(*heading.notes, *notes), cautions=(*heading.cautions, *_about_bodies(sites)))
