@@ -10,7 +10,9 @@ _LARGEST = 10.0
 """Stands for any larger effect, infinity included, so that effects can be added and taken away."""
 _ROUNDS, _MOST_DROPS, _MOST_REFUSALS = 5, 10, 2
 _CLOSE = 0.93
+"""A set that uses this much of the limit is not worth improving on."""
 _HOPEFUL = 1.25
+"""Dropping a unit is tried if the estimate then stays within so many times the limit."""
 
 
 class Estimates:
@@ -97,6 +99,8 @@ def cheapest_within(estimates: Estimates, within: float, loss_of: Callable[[Kept
     """The cheapest set that `loss_of` found to be within the limit, or else the one with the least loss."""
     everything = frozenset(unit for units, _ in estimates.order for unit in units)
     tried = {frozenset[int](): loss_of(frozenset())}
+    if tried[frozenset()] <= within:
+        return frozenset()
     target, too_high, low_enough = within, math.inf, 0.0
     for turn in range(4 * _ROUNDS):
         kept = estimates.reaching(target) if turn < 4 * _ROUNDS - 1 else everything
