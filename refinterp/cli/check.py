@@ -1,6 +1,5 @@
 """`refinterp check`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +50,7 @@ def check(
     Each node is evaluated in float64 on the framework's own inputs to it, so errors don't spread and there is no
     tolerance to pick.
     """
-    if "" in paths:  # an unset shell variable, which Path would read as the current folder
-        raise BadInput("the name of a model is empty")
+    options.require_model_names(paths)
     settings = Settings(
         seed=seed,
         shapes=options.parse_shapes(shapes),
@@ -101,8 +99,6 @@ def _validate(targets: list[str], inputs: list[Path] | None, settings: Settings)
 
     for target in targets:
         validate_target(target).settings(settings.options)
-    for path in inputs or ():
-        if not os.path.exists(path):
-            raise BadInput(f"--inputs {path} does not exist")
+    options.require_inputs(inputs)
     if settings.repro:
         require_writable_folder("--repro", settings.repro)

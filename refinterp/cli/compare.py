@@ -1,6 +1,5 @@
 """`refinterp compare`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,6 @@ import typer
 from refinterp.checking.settings import Settings
 from refinterp.cli import options
 from refinterp.cli.outputs import Reports, require_writable_folder
-from refinterp.errors import BadInput
 from refinterp.results import RECORDING, Report
 
 Original = Annotated[
@@ -44,8 +42,7 @@ def compare(
     The converted model is evaluated in float64 on the original's tensors. No runtime takes part, and there is no
     tolerance to pick.
     """
-    if "" in (original, converted):  # an unset shell variable, which Path would read as the current folder
-        raise BadInput("the name of a model is empty")
+    options.require_model_names((original, converted))
     settings = Settings(
         seed=seed,
         shapes=options.parse_shapes(shapes),
@@ -55,9 +52,7 @@ def compare(
         search=search,
         allow_code=allow_code,
     )
-    for path in inputs or ():
-        if not os.path.exists(path):
-            raise BadInput(f"--inputs {path} does not exist")
+    options.require_inputs(inputs)
     if repro:
         require_writable_folder("--repro", repro)
     from refinterp.comparison.api import compare_sources

@@ -1,6 +1,8 @@
 """The options that several commands share."""
 
+import os
 import re
+from collections.abc import Container, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -90,6 +92,17 @@ Baseline = Annotated[
 ]
 Jobs = Annotated[int, option("--jobs", "-j", metavar="N", min=1, help="Work in N processes.", show_default=True)]
 Scheduler = Annotated[str | None, option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")]
+
+
+def require_model_names(names: Container[str | None]) -> None:
+    if "" in names:  # an unset shell variable, which Path would read as the current folder
+        raise BadInput("the name of a model is empty")
+
+
+def require_inputs(paths: Iterable[Path] | None) -> None:
+    for path in paths or ():
+        if not os.path.exists(path):
+            raise BadInput(f"--inputs {path} does not exist")
 
 
 def parse_shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:

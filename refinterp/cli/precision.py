@@ -1,6 +1,5 @@
 """`refinterp precision`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,6 @@ from refinterp.checking.settings import Settings
 from refinterp.cli import options
 from refinterp.cli.options import option
 from refinterp.cli.outputs import Reports, require_writable
-from refinterp.errors import BadInput
 from refinterp.report.loss_terminal import LossPage
 
 ModelPath = Annotated[
@@ -46,11 +44,8 @@ def precision(
 
     The exit status is 0 if the converted model is within the limit: OTHER, or the mixed model that --to makes.
     """
-    if "" in (model, against):  # an unset shell variable, which Path would read as the current folder
-        raise BadInput("the name of a model is empty")
-    for path in inputs or ():
-        if not os.path.exists(path):
-            raise BadInput(f"--inputs {path} does not exist")
+    options.require_model_names((model, against))
+    options.require_inputs(inputs)
     from refinterp.loss import api
     from refinterp.sweep.sources import given_files, model_files
 

@@ -69,7 +69,7 @@ def input_sets_of(model: Model, feeds: Mapping[str, Trace], run: Callable[[Trace
 
 
 def _same_class(right: np.ndarray, got: np.ndarray) -> np.ndarray:
-    """Classes lie along the last axis that is longer than 1, or in a picture along its channels."""
+    """Classes lie along the last axis, or in a picture along its channels."""
     axis = 1 if right.ndim > 3 else right.ndim - 1
     if right.shape[axis] < 2:
         return np.zeros(0, bool)

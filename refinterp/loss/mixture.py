@@ -21,7 +21,8 @@ from refinterp.oracle.plan import Linker, rounded, walk
 
 Kept: TypeAlias = frozenset[int]
 """Units, by their position."""
-Aspect: TypeAlias = Literal["both", "digits", "range"]
+Aspect: TypeAlias = Literal["both", "range"]
+"""What a rounding changes: all elements, or only those beyond its range."""
 
 _REMEMBERED = 4
 
@@ -97,7 +98,7 @@ class Switches:
         assert source.format is not None
         if self.aspect == "both":
             return source.format.rounded(x)
-        acts = source.format.outside(x) == (self.aspect == "range")
+        acts = source.format.outside(x)
         return np.where(acts, source.format.rounded(x), x) if acts.any() else x
 
 
@@ -176,9 +177,9 @@ class Mixture:
         scope = self.constants | scope_of(self.model, feeds)
         return self._outputs(scope, lambda step: step.run(scope, switches))
 
-    def baseline(self, feeds: Trace, switches: Switches | None = None) -> Scope:
+    def baseline(self, feeds: Trace) -> Scope:
         """Every tensor of the original."""
-        scope, switches = self.constants | scope_of(self.model, feeds), switches or all_off()
+        scope, switches = self.constants | scope_of(self.model, feeds), all_off()
         for _ in walk(dict.fromkeys(self.steps, ()), scope, lambda step: step.run(scope, switches)):
             pass
         return scope

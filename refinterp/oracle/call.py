@@ -156,21 +156,22 @@ def _first_type(indices: tuple[int, ...], inputs: Sequence[Typed | None]) -> np.
     return FLOAT64
 
 
+def type_variable(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
+    return str(formals[min(index, len(formals) - 1)].type_str)  # the last one may be variadic
+
+
 @cache
 def _type_sources(schema: onnx.defs.OpSchema | None, inputs: int, outputs: int) -> list[TypeSource]:
     if schema is None:
         return [tuple(range(inputs))] * outputs
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
 
-    def variable(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
-        return str(formals[min(index, len(formals) - 1)].type_str)  # the last one may be variadic
-
     sources: list[TypeSource] = []
     for index in range(outputs):
-        wanted = variable(schema.outputs, index)
+        wanted = type_variable(schema.outputs, index)
         choices = allowed.get(wanted, [wanted])
         if len(choices) == 1 and choices[0].startswith("tensor("):
             sources.append(from_onnx(onnx.TensorProto.DataType.Value(choices[0][len("tensor(") : -1].upper())))
         else:
-            sources.append(tuple(i for i in range(inputs) if variable(schema.inputs, i) == wanted))
+            sources.append(tuple(i for i in range(inputs) if type_variable(schema.inputs, i) == wanted))
     return sources

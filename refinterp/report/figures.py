@@ -1,7 +1,7 @@
 """The geometry of the HTML report's plots and heat maps, as SVG coordinates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -9,9 +9,34 @@ from markupsafe import Markup
 from refinterp.results import FAULTS, NodeScore
 
 WIDTH, HEIGHT = 440, 150
-_COLUMNS = 220
+COLUMNS = 220
 """Nodes that fall in one column are drawn as the worst of them, so the size of a plot is bounded."""
 _SHADES = 4
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Logarithmic, between two powers of ten. Zero lies on the bottom edge, and infinity on the top."""
+
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, values: Iterable[float], *, holding: Iterable[float] = (), decades: int) -> "Scale":
+        """It reaches down by at most `decades` from the largest value, but always to those that it is `holding`."""
+        needed = [math.log10(value) for value in holding if 0 < value < math.inf]
+        exponents = [math.log10(value) for value in values if 0 < value < math.inf] + needed or [0.0]
+        high = math.floor(max(exponents)) + 1
+        return cls(min([max(math.floor(min(exponents)), high - decades), *(math.ceil(x) - 1 for x in needed)]), high)
+
+    def y(self, value: float) -> float:
+        exponent = min(max(math.log10(value), self.low), self.high) if value > 0 else self.low
+        return round(HEIGHT * (self.high - exponent) / (self.high - self.low), 1)
+
+    @property
+    def ticks(self) -> list[tuple[float, int]]:
+        step = math.ceil((self.high - self.low) / 6)
+        return [(self.y(10.0**power), power) for power in range(self.low, self.high + 1) if power % step == 0]
 
 
 @dataclass(frozen=True)
@@ -42,20 +67,13 @@ def plot(scores: Sequence[NodeScore], attribute: str, decades: tuple[int, int]) 
     if not values:
         return None
     largest = max((value for _, value in values if 0 < value < math.inf), default=0.0)
-    low, high = decades[0], min(max(decades[1], math.ceil(math.log10(largest or 1e-300))), 12)
-
-    def height(value: float) -> float:
-        exponent = min(max(math.log10(value), low), high) if value > 0 else low
-        return round(HEIGHT * (high - exponent) / (high - low), 1)
-
+    scale = Scale(decades[0], min(max(decades[1], math.ceil(math.log10(largest or 1e-300))), 12))
     columns: dict[int, Point] = {}
     for index, value in sorted(values, key=lambda pair: (scores[pair[0]].status in FAULTS, pair[1])):
         along = (index + 0.5) / len(scores)
-        point = Point(round(WIDTH * along, 1), height(value), scores[index], value, scores[index].status in FAULTS)
-        columns[int(along * _COLUMNS)] = point
-    step = math.ceil((high - low) / 6)
-    ticks = [(height(10.0**exponent), exponent) for exponent in range(low, high + 1) if exponent % step == 0]
-    return Plot([point for _, point in sorted(columns.items())], ticks, height(1))
+        point = Point(round(WIDTH * along, 1), scale.y(value), scores[index], value, scores[index].status in FAULTS)
+        columns[int(along * COLUMNS)] = point
+    return Plot([point for _, point in sorted(columns.items())], scale.ticks, scale.y(1))
 
 
 def shades(heat_map: Sequence[Sequence[float]]) -> list[tuple[float, Markup]]:

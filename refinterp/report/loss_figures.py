@@ -1,42 +1,12 @@
 """The geometry of the plots of `precision`, as SVG coordinates."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from refinterp.report.figures import HEIGHT, WIDTH
+from refinterp.report.figures import COLUMNS, WIDTH, Scale
 from refinterp.results import NodeLoss, TensorRange
 
-_COLUMNS = 220
-_DECADES = 12
-
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Scale:
-    """Logarithmic, between two powers of ten. Zero lies on the bottom edge, and infinity on the top."""
-
-    low: int
-    high: int
-
-    @classmethod
-    def of(cls, values: Iterable[float], *, holding: Iterable[float] = (), decades: int = _DECADES) -> "Scale":
-        """It reaches down by at most `decades` from the largest value, but always to those that it is `holding`."""
-        needed = [math.log10(value) for value in holding if 0 < value < math.inf]
-        exponents = [math.log10(value) for value in values if 0 < value < math.inf] + needed or [0.0]
-        high = math.floor(max(exponents)) + 1
-        return cls(min([max(math.floor(min(exponents)), high - decades), *(math.ceil(x) - 1 for x in needed)]), high)
-
-    def y(self, value: float) -> float:
-        exponent = min(max(math.log10(value), self.low), self.high) if value > 0 else self.low
-        return round(HEIGHT * (self.high - exponent) / (self.high - self.low), 1)
-
-    @property
-    def ticks(self) -> list[tuple[float, int]]:
-        step = math.ceil((self.high - self.low) / 6)
-        return [(self.y(10.0**power), power) for power in range(self.low, self.high + 1) if power % step == 0]
 
 
 def across(position: float, total: int) -> float:
@@ -45,7 +15,7 @@ def across(position: float, total: int) -> float:
 
 def columns(items: Sequence[Item], key: Callable[[Item], tuple[float, ...]]) -> list[tuple[float, float, Item]]:
     """The left edge and the width of each column, and the worst of the items that fall in it."""
-    number = min(len(items), _COLUMNS)
+    number = min(len(items), COLUMNS)
     groups = (items[len(items) * i // number : len(items) * (i + 1) // number] for i in range(number))
     return [(across(i, number), round(WIDTH / number, 2), max(group, key=key)) for i, group in enumerate(groups)]
 

@@ -12,10 +12,10 @@ from refinterp.loss.against.pairing import Alias, Pairing, Stage
 from refinterp.loss.against.side import evaluate
 from refinterp.loss.formats import Quantiser
 from refinterp.loss.mixture import Edge, Kept, Mixture, Source, Step, Switches, Unit
-from refinterp.loss.names import Names
 from refinterp.model.dtypes import is_float, is_half
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
+from refinterp.model.names import Names
 from refinterp.model.values import Typed, widen
 from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.context import Evaluation, Scope
@@ -36,7 +36,7 @@ def hybrid(pairing: Pairing, outputs: Mapping[str, Alias]) -> Hybrid:
         _StageStep(pairing, stage, {n: owners.edges(a, stage) for n, a in stage.inputs.items()}, cores.get(stage))
         for stage in pairing.stages
     ]
-    names = Names(original.model)
+    names = Names.of(original.model)
     results = {tensor: names.fresh(f"{tensor}_output") for tensor in outputs}
     steps += [_OutputStep(alias.tensor, results[t], owners.edges(alias, None)) for t, alias in outputs.items()]
     flops = {node: _flops(pairing, node) for stage in pairing.stages for node in stage.wide}

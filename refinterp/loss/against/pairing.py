@@ -123,7 +123,7 @@ class Pairing:
             own = self._values[name]
             if _holds_floats(own):
                 self._pair(name)
-            elif name in self.right.keys() - self._paired and identical(own.data, self.right[name].data):
+            elif name in self.right and name not in self._paired and identical(own.data, self.right[name].data):
                 self._add(name, name)
 
     def _pair(self, name: str) -> None:
@@ -227,7 +227,7 @@ class Pairing:
         stored = self.other.stored_for(low).values()
         differs = has_halves or any(is_half(x.dtype) or is_codes(x.dtype) for x in stored)
         differs = differs or not is_close(Typed(own.data, right.dtype), right, precision(FLOAT32).unit)
-        stage = Stage(tensor, self.original.segment(tensor, self._paired - {tensor}), low, name, inputs, differs)
+        stage = Stage(tensor, self.original.segment(tensor, self._paired), low, name, inputs, differs)
         self.stages.append(stage)
         self._paired.add(tensor)
         is_rounded = is_half(own.dtype) and _holds_floats(own) and own.dtype != right.dtype

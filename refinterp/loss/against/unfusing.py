@@ -11,8 +11,8 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from refinterp.loss.names import Names
 from refinterp.model.graph import Model, Node
+from refinterp.model.names import Names
 from refinterp.model.values import Typed
 from refinterp.oracle.attributes import decode
 from refinterp.oracle.call import Call
@@ -53,7 +53,7 @@ def unfused(model: Model, constants: Mapping[str, Typed]) -> Unfused:
 
 class _Unfuser:
     def __init__(self, model: Model, constants: Mapping[str, Typed]) -> None:
-        self._model, self._constants, self._names = model, constants, Names(model)
+        self._model, self._constants, self._names = model, constants, Names.of(model)
         self.nodes: list[onnx.NodeProto] = []
         self.added: set[str] = set()
         self.absorbed: set[Node] = set()

@@ -16,7 +16,7 @@ from refinterp.model.graph import Model, Node, subgraphs
 from refinterp.model.values import Trace, Typed
 from refinterp.model.wiring import initializer_names
 from refinterp.oracle.allowances.rules import exact
-from refinterp.oracle.call import Call
+from refinterp.oracle.call import Call, type_variable
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.oracle.plan import Body
 
@@ -168,20 +168,16 @@ def _is_float32(value: Typed | None) -> bool:
     return value is not None and isinstance(value.data, np.ndarray) and value.dtype == FLOAT32
 
 
-def _variable(formals: Sequence[onnx.defs.OpSchema.FormalParameter], index: int) -> str:
-    return str(formals[min(index, len(formals) - 1)].type_str)
-
-
 def _takes(call: Call, index: int, half: np.dtype) -> bool:
     """onnxruntime's own float operators take float16 for all their floats."""
     if call.schema is None or call.operator.schema is not None:
         return call.schema is not None and half == np.float16
     allowed = {each.type_param_str: each.allowed_type_strs for each in call.schema.type_constraints}
-    return f"tensor({type_name(half)})" in allowed.get(_variable(call.schema.inputs, index), ())
+    return f"tensor({type_name(half)})" in allowed.get(type_variable(call.schema.inputs, index), ())
 
 
 def _follows(call: Call, halved: Sequence[int], output: int) -> bool:
     """Whether the output has the type of one of these inputs. The statistics of onnxruntime's norms are float32."""
     if call.schema is None or call.operator.schema is not None:
         return call.schema is not None and not (call.node.op_type.endswith("Normalization") and output in (1, 2))
-    return _variable(call.schema.outputs, output) in {_variable(call.schema.inputs, index) for index in halved}
+    return type_variable(call.schema.outputs, output) in {type_variable(call.schema.inputs, index) for index in halved}

@@ -8,9 +8,9 @@ from onnx import helper, numpy_helper
 
 from refinterp.loss.formats import Half
 from refinterp.loss.half.sites import Address, Role, Site, Sites
-from refinterp.loss.names import Names
 from refinterp.model.dtypes import FLOAT32, to_onnx, type_name
 from refinterp.model.graph import Model, subgraphs
+from refinterp.model.names import Names
 from refinterp.model.tensors import read_only, sparse_to_array, to_array
 from refinterp.model.values import Tensor
 from refinterp.model.weights import Stored, as_arrays, unpacked
@@ -28,7 +28,7 @@ def mixed_model(sites: Sites, lowered: Container[Site]) -> Model:
     proto.ir_version = max(proto.ir_version, _INITIALIZERS_NEED_NO_INPUT)
     if "" not in model.opsets:  # for the Casts
         proto.opset_import.add(domain="", version=_CAST_TAKES_BFLOAT16)
-    writer = _Graph(sites, lowered, Names(model), proto.graph, (), None, model.stored)
+    writer = _Graph(sites, lowered, Names.of(model), proto.graph, (), None, model.stored)
     weights = writer.rewrite()
     defaults = weights if model.proto.ir_version >= _INITIALIZERS_NEED_NO_INPUT else ()
     inputs = [info for info in proto.graph.input if info.name not in model.weights or info.name in defaults]
@@ -50,6 +50,7 @@ class _Graph:
     ) -> None:
         self._sites, self._lowered, self._names, self._half = sites, lowered, names, sites.half
         self._graph, self._address, self._outer, self._stored = graph, address, outer, stored
+        self._outputs = {info.name for info in graph.output}
         self._nodes: list[onnx.NodeProto] = []
         self._weights: dict[str, Stored] = {}
         self._makers: dict[str, Site] = {}
@@ -101,10 +102,9 @@ class _Graph:
         for label, body in subgraphs(node):
             self._rewrite_body(body, (*site.address, label))
         self._nodes.append(node)
-        outputs = {info.name for info in self._graph.output}
         for index, name in enumerate(node.output):
             self._written[name] = dtype = self._half if is_lowered and index in site.halved_outputs else FLOAT32
-            if dtype == self._half and name in outputs:
+            if dtype == self._half and name in self._outputs:
                 node.output[index] = self._fresh(name, dtype)
                 self._graph.value_info.append(helper.make_tensor_value_info(node.output[index], to_onnx(dtype), None))
                 self._forms[name, FLOAT32] = self._cast(node.output[index], name, FLOAT32)

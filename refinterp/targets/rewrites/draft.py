@@ -1,6 +1,5 @@
 """A model while it is being rewritten."""
 
-import itertools
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from refinterp.errors import RefinterpError
 from refinterp.model.analysis import constant_nodes
 from refinterp.model.extract import ancestors, extract
 from refinterp.model.graph import Model, Node, subgraphs
+from refinterp.model.names import Names
 from refinterp.model.values import Tensor
 from refinterp.oracle.interpreter import Interpreter
 
@@ -54,10 +54,7 @@ class Draft:
         return name
 
     def fresh_name(self, stem: str) -> str:
-        candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
-        name = next(name for name in candidates if name not in self._taken)
-        self._taken.add(name)
-        return name
+        return self._names.fresh(stem)
 
     def fold(self) -> bool:
         """Drop the nodes that `constant` evaluated, if no other node reads them now. Tells whether any were."""
@@ -93,8 +90,8 @@ class Draft:
         return constant_nodes(self.source)
 
     @cached_property
-    def _taken(self) -> set[str]:
-        return {*self.weights, *tensor_names(self.graph)}
+    def _names(self) -> Names:
+        return Names([*self.weights, *tensor_names(self.graph)])
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
