@@ -251,3 +251,36 @@ def test_a_fault_that_the_next_quantiser_clips_is_still_one(path):
     other = changing(quantised(model, path, feeds), "w0_scale", lambda scale: 20 * scale)
     result = study(model, feeds, against=other, within=0.05)
     assert [place.name for finding in result.findings for place in finding.source] == ["c0"] == list(result.keep[:1])
+
+
+def in_one_operator(factor):
+    w = weight(1)
+    scale = np.float32(np.abs(w).max() / 127)
+    other = layers(3, codes=(np.rint(w / scale) + 128).astype(np.uint8), scale=factor * scale, zero=np.uint8(128))
+    inputs = ["t0", "codes", "scale", "zero"]
+    other.graph.node[2].CopyFrom(helper.make_node("DynamicQuantizeMatMul", inputs, ["m1"], "q", domain="com.microsoft"))
+    other.opset_import.add(domain="com.microsoft", version=1)
+    return layers(3), other
+
+
+def in_a_body(factor):
+    graph = """g (float[N,32] x) => (float[N,32] y) {
+        t = Tanh(x)  sum = ReduceSum<keepdims=0>(t)  is_same = Equal(sum, sum)
+        m1 = If(is_same)<then_branch = a () => (float[N,32] p) { p = MatMul(t, w) },
+                         else_branch = b () => (float[N,32] q) { q = Neg(t) }>
+        y = Tanh(m1) }"""
+    return parse(graph, w=weight(0)), halved(parse(graph, w=weight(0, factor)))
+
+
+def in_a_large_constant(factor):
+    graph = "g (float[N,32] x) => (float[N,32] y) { t = Tanh(x)  m1 = Mul(t, gain)  y = Neg(m1) }"
+    return parse(graph, gain=np.float32(2e4)), halved(parse(graph, gain=np.float32(2e4 * factor)), max_finite_val=65504)
+
+
+@pytest.mark.parametrize("pair", [in_one_operator, in_a_body, in_a_large_constant])
+def test_a_bug_in_a_stage_that_is_never_called_a_fault_still_fails_and_comes_first(pair):
+    model, honest = pair(np.float32(1))
+    assert study(model, against=honest, within=0.05).verdict == "pass"
+    result = study(model, against=pair(np.float32(1.5))[1], within=0.05)
+    assert (result.verdict, result.keep[0], next(iter(nodes_of(result)))) == ("fail", "m1", "m1")
+    assert result.loss_after < 0.001
