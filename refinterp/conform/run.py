@@ -1,6 +1,5 @@
 """Runs the cases of many operators on several targets. There is one result for each operator on each target."""
 
-import atexit
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from refinterp import progress
 from refinterp.checking.api import DEFAULT_TARGET
 from refinterp.checking.settings import Settings
 from refinterp.conform.causes import findings_of
+from refinterp.conform.opened import close_targets, opened_target
 from refinterp.conform.suite import cases_of, select
 from refinterp.conform.trial import try_case
 from refinterp.oracle.kernels.cpu import describe_cpu
@@ -16,11 +16,8 @@ from refinterp.results import Finding, NodeScore, Report, Result, bluntest, merg
 from refinterp.sweep import fingerprints
 from refinterp.sweep.run import sweep
 from refinterp.sweep.tasks import Task
-from refinterp.targets import open_target, validate_target
-from refinterp.targets.interface import Target, TargetUnavailable
-
-_open: dict[str, Target] = {}
-"""A framework takes longer to start than an operator takes to test, so a process keeps the last one open."""
+from refinterp.targets import validate_target
+from refinterp.targets.interface import TargetUnavailable
 
 
 def run_suite(
@@ -49,7 +46,7 @@ def run_suite(
                 tasks += [Task(operator, (spec,), partial(work, operator), fingerprint) for operator in selected]
         report = sweep(tasks, repr(("conform", targets, selected, settings, cases)), jobs=jobs, scheduler=scheduler)
     finally:
-        _close()
+        close_targets()
     return Report((*report.results, *unavailable))
 
 
@@ -57,27 +54,14 @@ def _why_unavailable(spec: str, settings: Settings) -> str:
     """What every operator would run into is found once, before any work."""
     progress.working(f"starting {spec}")
     try:
-        _ = _target(spec, settings).version
+        _ = opened_target(spec, settings).version
     except TargetUnavailable as error:
         return str(error)
     return ""
 
 
-def _target(spec: str, settings: Settings) -> Target:
-    if spec not in _open:
-        _close()
-        _open[spec] = open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout)
-    return _open[spec]
-
-
-@atexit.register
-def _close() -> None:
-    while _open:
-        _open.popitem()[1].close()
-
-
 def _test_operator(spec: str, settings: Settings, number: int | None, operator: str) -> list[Result]:
-    target, cases = _target(spec, settings), cases_of(operator, settings.seed, number)
+    target, cases = opened_target(spec, settings), cases_of(operator, settings.seed, number)
     target.notes.clear()
     if settings.repro is not None:
         settings = replace(settings, repro=settings.repro / spec.replace(":", "-") / operator)
