@@ -19,7 +19,8 @@ from refinterp.model.load import ModelSource
 from refinterp.model.values import Data
 from refinterp.report import terminal
 from refinterp.results import Report, Result
-from refinterp.targets.native import family_of, open_model
+from refinterp.targets.interpreters import require_used
+from refinterp.targets.native import exporting_targets, family_of, open_model
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.convert import structured
 from refinterp.tensors.feeds import FeedSources, Given
@@ -89,6 +90,7 @@ def _folder_with_data(source: ModelSource) -> Path | None:
 
 
 def _check_outputs(source: ModelSource, inputs: FeedSources, outputs: Given, settings: Settings) -> Report:
+    require_used(settings.python, exporting_targets([source]))
     model, _ = open_model(source, inputs, settings.shapes, allow_code=settings.allow_code, python=settings.python)
     subjects = subjects_of(model, {} if inputs is None else inputs, replace(settings, shapes={}))  # none is generated
     recording = Recording("the given outputs", _by_name(model, outputs))

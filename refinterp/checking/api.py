@@ -14,7 +14,8 @@ from refinterp.model.values import tensors_in
 from refinterp.results import Report, Result
 from refinterp.targets import validate_target
 from refinterp.targets.catalog import RECORDED, Choice
-from refinterp.targets.native import NativeModel, open_model, require_runnable
+from refinterp.targets.interpreters import require_used
+from refinterp.targets.native import NativeModel, exporting_targets, family_of, open_model, require_runnable
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.feeds import FeedSources, Given, input_sets, naming, resolve_feeds
 from refinterp.tensors.folders import numbered_files
@@ -33,7 +34,7 @@ def check(
     repeat: int | None = Settings.repeat,
     device: str = "cpu",
     options: Mapping[str, str] | None = None,
-    python: str | None = None,
+    python: str | Mapping[str, str] | None = None,
     timeout: float | None = None,
     repro: str | os.PathLike[str] | None = None,
     allow_code: bool = False,
@@ -46,6 +47,7 @@ def check(
     The default target is onnxruntime, or for a Keras, TensorFlow or MXNet file its own framework.
     `inputs` is a mapping of arrays, one array, a file or a folder, or a list of mappings or of files for several input
     sets. Inputs that are not given are generated from `seed`.
+    `python` is an interpreter for all targets, or a mapping from targets to theirs, with "" for all the others.
     Raises `BadInput` if the model, the inputs or an argument can't be used.
     """
     settings = Settings.of(
@@ -62,7 +64,17 @@ def check(
         search=search,
     )
     specs = [targets] if isinstance(targets, str) else targets
+    require_sense([model_or_path], specs, settings)
     return Report(tuple(check_source(model_or_path, specs, inputs, settings)), strict)
+
+
+def require_sense(sources: Sequence[object], targets: Sequence[str], settings: Settings) -> None:
+    """Raises `BadInput` for a mistake in the targets or their settings, which every model would share."""
+    for spec in targets:
+        validate_target(spec).settings(settings.options)
+    if settings.python:
+        own = [family.default_target if family else DEFAULT_TARGET for family in map(family_of, sources)]
+        require_used(settings.python, [*(targets or own), *exporting_targets(sources)])
 
 
 def check_source(source: ModelSource, targets: Sequence[str], inputs: FeedSources, settings: Settings) -> list[Result]:

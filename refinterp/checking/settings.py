@@ -21,8 +21,8 @@ class Settings:
     device: str = "cpu"
     options: Mapping[str, str] = field(default_factory=dict)
     """For the framework."""
-    python: str | None = None
-    """The interpreter of the user's own environment."""
+    python: str | Mapping[str, str] | None = None
+    """The interpreter of the user's own environment, or one for each target that has its own."""
     timeout: float | None = None
     """Seconds after which a target counts as hung. None scales it with the model."""
     repro: Path | None = None

@@ -30,6 +30,7 @@ from refinterp.oracle.context import Evaluation
 from refinterp.targets import validate_target
 from refinterp.targets.catalog import frameworks
 from refinterp.targets.interface import CannotCut, Closable, Target, TargetFailure, TargetUnavailable
+from refinterp.targets.interpreters import interpreter_for
 from refinterp.targets.native import NativeModel, NativeTarget
 from refinterp.targets.runner import Runner
 
@@ -57,14 +58,16 @@ class Witness(Closable):
     def __init__(self, model: NativeModel, settings: Settings) -> None:
         self._model, self._settings = model, settings
         self.name, self.exporter = model.family.default_target, model.exporter
-        self._python = None if model.family.recipe else settings.python  # as for the exporter
+        self._python = None if model.family.recipe else interpreter_for(self.name, settings.python)
+        """As for the exporter."""
         self._targets: dict[tuple[str, bool], Target] = {}
         self.undecided: set[Problem] = set()
         """The problems that it gave back without having been able to answer."""
 
     def is_named_by(self, spec: str) -> bool:
         """Whether the target that `spec` opens would be the witness over again."""
-        return spec == self.name and self._settings.python == self._python and not self._settings.options
+        python = interpreter_for(spec, self._settings.python)
+        return spec == self.name and python == self._python and not self._settings.options
 
     def is_own(self, target: Target) -> bool:
         return target is self._targets.get((self.name, False))

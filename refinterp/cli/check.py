@@ -57,7 +57,7 @@ def check(
         repeat=repeat,
         device=device.value,
         options=options.parse_options(framework_options),
-        python=python,
+        python=options.parse_python(python),
         timeout=timeout,
         repro=repro,
         computes_in=computes_in,
@@ -65,11 +65,15 @@ def check(
         accumulate=html is not None,
         allow_code=allow_code,
     )
+    from refinterp.checking.api import check_source, require_sense
     from refinterp.sweep.sources import find_models, given_files, model_files
 
     names = list(dict.fromkeys(targets or ()))
-    _validate(names, inputs, settings)
+    options.require_inputs(inputs)
+    if repro:
+        require_writable_folder("--repro", repro)
     models = find_models(map(Path, paths), skip=repro)
+    require_sense(models, names, settings)
     reports = Reports(
         lambda: [*given_files(names, inputs), *(file for model in models for file in model_files(model))],
         json=json,
@@ -79,8 +83,6 @@ def check(
         baseline=baseline,
     )
     if len(models) == 1 and not scheduler:
-        from refinterp.checking.api import check_source
-
         return reports.deliver(Report(tuple(check_source(models[0], names, inputs, settings))))
 
     from refinterp.sweep.models import check_models
@@ -91,14 +93,3 @@ def check(
         if len(models) == 1 and report.results[0].bad_input:
             raise BadInput(report.results[0].error)
         return reports.deliver(report)
-
-
-def _validate(targets: list[str], inputs: list[Path] | None, settings: Settings) -> None:
-    """A mistake that every model would share is reported once, before any work."""
-    from refinterp.targets import validate_target
-
-    for target in targets:
-        validate_target(target).settings(settings.options)
-    options.require_inputs(inputs)
-    if settings.repro:
-        require_writable_folder("--repro", settings.repro)

@@ -47,7 +47,7 @@ def compare(
         seed=seed,
         shapes=options.parse_shapes(shapes),
         device=device.value,
-        python=python,
+        python=options.parse_python(python),
         repro=repro,
         search=search,
         allow_code=allow_code,

@@ -57,7 +57,7 @@ def conform(
     settings = Settings(
         seed=seed,
         options=options.parse_options(framework_options),
-        python=python,
+        python=options.parse_python(python),
         timeout=timeout,
         repro=repro,
         computes_in=computes_in,

@@ -30,21 +30,23 @@ def convert(
 
     Each layer's output keeps the layer's name. This is the model that `check` gives to the oracle.
     """
-    chosen_shapes = options.parse_shapes(shapes)
+    chosen_shapes, interpreters = options.parse_shapes(shapes), options.parse_python(python)
     from refinterp.model.disk import first_bytes
     from refinterp.model.foreign import recognise
     from refinterp.model.save import save_model
     from refinterp.sweep.sources import given_files, model_files
     from refinterp.targets.catalog import families
-    from refinterp.targets.native import NativeModel, family_of, open_model
+    from refinterp.targets.interpreters import require_used
+    from refinterp.targets.native import NativeModel, exporting_targets, family_of, open_model
 
+    require_used(interpreters, exporting_targets([source]))
     if family_of(source) is None:
         kind = recognise(source) if not source.is_dir() and first_bytes(source) else None
         advice = "give " + ", or ".join(family.description for family in families().values())
         reason = f"it looks like {kind.what}; {kind.if_model}" if kind else advice
         raise BadInput(f"{source} is not a model that can be converted: {reason}")
     require_writable({"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())])
-    model, _ = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=python)
+    model, _ = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=interpreters)
     assert isinstance(model, NativeModel)
     save_model(model, output)
     sizes = f"{count(len(model.layers), 'layer')} as {count(len(model.nodes), 'node')}"

@@ -38,15 +38,17 @@ def golden(
 
     They are computed in float64 and rounded once. Beside them go the float64 values and an allowance for each element.
     """
-    chosen_shapes = options.parse_shapes(shapes)
+    chosen_shapes, interpreters = options.parse_shapes(shapes), options.parse_python(python)
     from refinterp.golden.staging import staged
     from refinterp.golden.write import Extras, write_golden
     from refinterp.sweep.sources import model_files
-    from refinterp.targets.native import open_model
+    from refinterp.targets.interpreters import require_used
+    from refinterp.targets.native import exporting_targets, open_model
 
+    require_used(interpreters, exporting_targets([source]))
     with staged(output, [source, *model_files(source), *(inputs or ())], force=force) as folder:
         model, stored = open_model(
-            source, inputs[0] if inputs else None, chosen_shapes, allow_code=allow_code, python=python
+            source, inputs[0] if inputs else None, chosen_shapes, allow_code=allow_code, python=interpreters
         )
         given = inputs or ([] if generated or shapes else stored)
         sources = [*given, *[None] * (generated or (0 if given else 1))]

@@ -62,9 +62,12 @@ Options = Annotated[
     list[str] | None,
     option("--option", metavar="KEY=VALUE", help="A setting for the framework. TARGET:KEY=VALUE reaches one target."),
 ]
-Python = Annotated[str | None, option("--python", metavar="PATH", help="Run the framework with this interpreter.")]
+Python = Annotated[
+    list[str] | None,
+    option("--python", metavar="PATH", help="Run the frameworks with this interpreter. TARGET=PATH is for one target."),
+]
 ExporterPython = Annotated[
-    str | None, option("--python", metavar="PATH", help="Convert a .pt2 file with this interpreter's torch.")
+    list[str] | None, option("--python", metavar="PATH", help="Convert a .pt2 file with this interpreter's torch.")
 ]
 Timeout = Annotated[
     float | None,
@@ -122,5 +125,24 @@ def parse_options(arguments: list[str] | None) -> dict[str, str]:
         key, equals, value = argument.partition("=")
         if not key or not equals:
             raise BadInput(f"--option {argument!r} is not KEY=VALUE")
-        options[key] = value
+        if options.setdefault(key, value) != value:
+            raise BadInput(f"--option {key} is given twice, as {options[key]!r} and {value!r}; keep one")
     return options
+
+
+def parse_python(arguments: list[str] | None) -> dict[str, str] | None:
+    """Paths by their target, with the empty key for all the others.
+
+    A path may hold `=`. It is taken whole if it exists, or if it has a slash before the `=`.
+    """
+    paths: dict[str, str] = {}
+    for argument in arguments or ():
+        scoped = re.fullmatch(r"([^/=:]+(?::[^=]*)?)=(.*)", argument, re.DOTALL)
+        target, path = scoped.groups() if scoped and not os.path.exists(argument) else ("", argument)
+        if not path:
+            raise BadInput(f"--python {argument!r} lacks a path, such as venv/bin/python")
+        if paths.setdefault(target, path) != path:
+            advice = "keep one" if target else "write TARGET=PATH to give each target its own"
+            whose = f" for {target}" if target else ""
+            raise BadInput(f"--python is given twice{whose}, as {paths[target]} and {path}; {advice}")
+    return paths or None

@@ -69,7 +69,7 @@ def precision(
         seed=seed,
         shapes=options.parse_shapes(shapes),
         device=device.value,
-        python=python,
+        python=options.parse_python(python),
         allow_code=allow_code,
     )
     return reports.deliver(report, LossPage, "precision.html.j2")

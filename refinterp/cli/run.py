@@ -32,18 +32,20 @@ def run(
     allow_code: options.AllowCode = False,
 ) -> int:
     """Run a model on the float64 oracle."""
-    chosen_shapes = options.parse_shapes(shapes)
+    chosen_shapes, interpreters = options.parse_shapes(shapes), options.parse_python(python)
     from refinterp.report.values import summarise
     from refinterp.sweep.sources import given_files, model_files
-    from refinterp.targets.native import open_model
+    from refinterp.targets.interpreters import require_used
+    from refinterp.targets.native import exporting_targets, open_model
     from refinterp.tensors.feeds import digest_of, resolve_feeds
     from refinterp.tensors.files import write_npz
 
+    require_used(interpreters, exporting_targets([source]))
     if output:
         require_writable(
             {"--output": output}, lambda: [*model_files(source), *given_files((), [inputs] if inputs else ())]
         )
-    model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=python)
+    model, data_sets = open_model(source, inputs, chosen_shapes, allow_code=allow_code, python=interpreters)
     stored = data_sets[0] if data_sets and not inputs and not shapes else None
     model, feeds = resolve_feeds(model, inputs or stored, seed=seed, shapes=chosen_shapes)
 

@@ -33,7 +33,7 @@ def verify(
     settings = Settings(
         device=device.value,
         options=options.parse_options(framework_options),
-        python=python,
+        python=options.parse_python(python),
         timeout=timeout,
         repro=repro,
         computes_in=computes_in,

@@ -21,6 +21,8 @@ from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.results import ORIGINAL, Report, Result
 from refinterp.targets.interface import TargetFailure, TargetUnavailable
+from refinterp.targets.interpreters import require_used
+from refinterp.targets.native import family_of
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.feeds import FeedSources, naming
 from refinterp.text import count
@@ -35,7 +37,7 @@ def compare(
     shapes: Mapping[str, Sequence[int]] | None = None,
     search: int = 0,
     device: str = "cpu",
-    python: str | None = None,
+    python: str | Mapping[str, str] | None = None,
     repro: str | os.PathLike[str] | None = None,
     allow_code: bool = False,
 ) -> Report:
@@ -52,6 +54,8 @@ def compare(
 
 
 def compare_sources(source: Any, converted: ModelSource, inputs: FeedSources, settings: Settings) -> Result:
+    if settings.python:
+        require_used(settings.python, [family.default_target] if (family := family_of(source)) else [])
     model, data_sets = open_converted(converted)
     inputs = data_sets if inputs is None and data_sets and not settings.shapes else inputs
     heading, tally = Result(model.name, ""), Tally()

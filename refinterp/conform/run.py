@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from refinterp import progress
-from refinterp.checking.api import DEFAULT_TARGET
+from refinterp.checking.api import DEFAULT_TARGET, require_sense
 from refinterp.checking.settings import Settings
 from refinterp.conform.causes import findings_of
 from refinterp.conform.opened import close_targets, opened_target
@@ -31,8 +31,7 @@ def run_suite(
 ) -> Report:
     """`cases` is the number of generated cases for each operator, and also bounds its node tests."""
     targets = list(dict.fromkeys(targets)) or [DEFAULT_TARGET]
-    for spec in targets:
-        validate_target(spec).settings(settings.options)
+    require_sense((), targets, settings)
     domains = set.intersection(*(set(validate_target(spec).framework.domains) for spec in targets))
     selected, tasks, unavailable = select(operators, domains), list[Task](), []
     fingerprint = fingerprints.frameworks(targets, settings.python)

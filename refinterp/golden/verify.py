@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from refinterp.checking.api import DEFAULT_TARGET
+from refinterp.checking.api import DEFAULT_TARGET, require_sense
 from refinterp.checking.examination import Examination
 from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.recordings import has_inputs_of
@@ -18,7 +18,6 @@ from refinterp.errors import BadInput
 from refinterp.golden.folder import DataSet, open_folder
 from refinterp.golden.stored import disagreements, disputes
 from refinterp.results import Finding, Report, Result
-from refinterp.targets import validate_target
 from refinterp.targets.interface import Crashed
 from refinterp.targets.recorded import Recording
 from refinterp.text import count
@@ -27,8 +26,7 @@ from refinterp.text import count
 def verify_folder(folder: Path, targets: Sequence[str], settings: Settings) -> Report:
     """One result for each target, over all data sets."""
     specs = list(targets) or [DEFAULT_TARGET]
-    for spec in specs:
-        validate_target(spec).settings(settings.options)
+    require_sense((), specs, settings)
     data_sets = {data_set.name: data_set for data_set in open_folder(folder, settings)}
     notes = [note for data_set in data_sets.values() for note in disputes(data_set)]
     notes += [warning for data_set in data_sets.values() for warning in data_set.warnings]

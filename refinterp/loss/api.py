@@ -19,7 +19,8 @@ from refinterp.model.load import ModelSource
 from refinterp.model.save import save_model
 from refinterp.oracle import kernels
 from refinterp.results import AGAINST, Caution, Report, Result
-from refinterp.targets.native import open_model
+from refinterp.targets.interpreters import require_used
+from refinterp.targets.native import exporting_targets, open_model
 from refinterp.tensors.feeds import Feeds, FeedSources, input_sets, naming, resolve_feeds
 
 _HALVES = {"float16": np.dtype(np.float16), "bfloat16": np.dtype(ml_dtypes.bfloat16)}
@@ -36,7 +37,7 @@ def precision(
     seed: int = 0,
     shapes: Mapping[str, Sequence[int]] | None = None,
     device: str = "cpu",
-    python: str | None = None,
+    python: str | Mapping[str, str] | None = None,
     allow_code: bool = False,
 ) -> Report:
     """Find the nodes that lose the accuracy in a lower precision, and few to keep in float32 to stay `within` a limit.
@@ -47,6 +48,7 @@ def precision(
     """
     settings = Settings.of(shapes, seed=seed, device=device, python=python, allow_code=allow_code)
     _require_sense(to, against, within, output)
+    require_used(python, exporting_targets([model, against]))
     original, data_sets = open_model(model, inputs, settings.shapes, allow_code=allow_code, python=python)
     other = None if against is None else open_model(against, allow_code=allow_code, python=python)[0]
     if output is not None and isinstance(model, str | os.PathLike) and _is_same_file(model, output):

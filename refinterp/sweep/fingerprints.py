@@ -9,6 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import refinterp
+from refinterp.errors import BadInput
+from refinterp.targets.install.environments import users_environment
+from refinterp.targets.interpreters import Interpreters, by_target
 
 _VARIABLES = (
     *("CUDA_", "DNNL_", "KERAS_", "LD_", "MKL_", "MXNET_", "NUMBA_", "OMP_", "ONEDNN_", "OPENBLAS_", "ORT_", "OV_"),
@@ -34,11 +37,19 @@ def environment() -> str:
     )
 
 
-def frameworks(targets: Sequence[str], python: str | None) -> str:
+def frameworks(targets: Sequence[str], python: Interpreters) -> str:
     """The code that the user supplies, and may edit between runs: `backend:` modules, and the `--python` packages."""
     modules = [target.removeprefix("backend:").partition(".")[0] for target in targets if target.startswith("backend:")]
-    packages = Path(python).parent.parent.glob("lib*/python*/*-packages/*.dist-info") if python else ()
-    return digest(*map(_module, modules), sorted(path.name for path in packages))
+    return digest(*map(_module, modules), [(spec, _packages(path)) for spec, path in sorted(by_target(python).items())])
+
+
+def _packages(python: str) -> list[tuple[str, int]]:
+    """With their times, since a user's own build is reinstalled under the same version."""
+    try:
+        home = Path(users_environment(python).python).parent.parent
+    except BadInput:  # it may be on the cluster only
+        return []
+    return sorted((path.name, path.stat().st_mtime_ns) for path in home.glob("lib*/python*/*-packages/*.dist-info"))
 
 
 def _module(name: str) -> str:

@@ -76,6 +76,8 @@ class Framework:
     """Newest first. The first one's pin of `package` is the default release."""
     prefer_installed: bool = False
     """The framework can share refinterp's own environment."""
+    takes_interpreter: bool = True
+    """`--python` chooses where it runs."""
     formats: Sequence[str] = ("onnx",)
     argument: str = ""
     """The option that `NAME:ARGUMENT` sets."""
@@ -126,7 +128,7 @@ class Family:
         return recipe(*self.environment) if self.environment else None
 
 
-RECORDED = Framework(RECORDING, "", "", argument="file", options=["*"])
+RECORDED = Framework(RECORDING, "", "", takes_interpreter=False, argument="file", options=["*"])
 """Stands for tensors in a file. The options are meant for the other targets of a check."""
 
 
@@ -143,17 +145,24 @@ class Choice:
         return f"{self.framework.name}:{self.argument}" if self.argument else self.framework.name
 
     @property
+    def spec(self) -> str:
+        return f"{self.name}@{self.version}" if self.version else self.name
+
+    @property
     def files(self) -> list[Path]:
         """The files that the target consists of."""
         return [Path(self.argument)] if self.framework is RECORDED else []
 
     def settings(self, options: Mapping[str, str]) -> dict[str, str]:
-        """The defaults and the user's options. A key written `TARGET:KEY` is for that target only."""
+        """The defaults and the user's options. A key written `TARGET:KEY` is for that target only.
+
+        The narrower scope wins: a release over its framework, and that over all targets.
+        """
         framework = self.framework
         scoped = [(*key.rpartition(":")[::2], str(value)) for key, value in options.items()]
         for scope in {scope for scope, _, _ in scoped if scope}:
             validate_target(scope)
-        mine = {key: value for scope, key, value in sorted(scoped) if scope in ("", self.name)}
+        mine = {key: value for scope, key, value in sorted(scoped) if scope in ("", self.name, self.spec)}
         known = [*framework.defaults, *framework.options]
         for key in mine:
             if not any(fnmatch.fnmatchcase(key, pattern) for pattern in known):

@@ -7,6 +7,7 @@ from refinterp.errors import BadInput
 from refinterp.model.graph import Model
 from refinterp.targets.catalog import RECORDED, validate_target
 from refinterp.targets.interface import Target
+from refinterp.targets.interpreters import Interpreters, interpreter_for
 from refinterp.targets.native import NativeModel, NativeTarget
 from refinterp.targets.onnx_target import OnnxTarget
 from refinterp.targets.recorded import Recording
@@ -17,7 +18,7 @@ def open_target(
     model: Model | None = None,
     *,
     options: Mapping[str, str] | None = None,
-    python: str | None = None,
+    python: Interpreters = None,
     timeout: float | None = None,
     allow_code: bool = False,
 ) -> Target:
@@ -26,7 +27,7 @@ def open_target(
     This builds the environment if need be, but does not wait for the framework to start. So `version` and `load` may
     also raise `BadInput` (a bad option or backend module) or `TargetUnavailable`.
     """
-    choice = validate_target(spec)
+    choice, python = validate_target(spec), interpreter_for(spec, python)
     if choice.framework is RECORDED:
         if model is None:
             raise BadInput(f"this command makes its own models, so it needs a framework to run them, not {spec}")

@@ -1,7 +1,7 @@
 """From any model file to a `Model`. A native one is converted by its framework's exporter, in a worker."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from refinterp.model.load import ModelSource, load_model
 from refinterp.targets.catalog import Family, validate_target
 from refinterp.targets.install.environments import Environment, build, environment_for
 from refinterp.targets.interface import Layer, TargetFailure
+from refinterp.targets.interpreters import Interpreters, interpreter_for
 from refinterp.targets.native.formats import family_of
 from refinterp.targets.workers.worker import Worker
 from refinterp.tensors.feeds import FeedSources, is_several
@@ -49,7 +50,7 @@ def open_model(
     shapes: Shapes | None = None,
     *,
     allow_code: bool = False,
-    python: str | None = None,
+    python: Interpreters = None,
 ) -> tuple[Model, list[Path]]:
     """The model, and the data sets stored beside it.
 
@@ -64,14 +65,19 @@ def open_model(
     return load_model(path, briefly=True), data_sets
 
 
-def exporter_environment(family: Family, python: str | None = None) -> Environment:
+def exporting_targets(sources: Iterable[object]) -> list[str]:
+    """The targets in whose environments these models are converted."""
+    return [family.default_target for family in map(family_of, sources) if family and family.recipe is None]
+
+
+def exporter_environment(family: Family, python: Interpreters = None) -> Environment:
     if family.recipe is None:
-        return environment_for(validate_target(family.default_target), python)
+        return environment_for(validate_target(family.default_target), interpreter_for(family.default_target, python))
     return build(family.recipe, f"the {family.folder} exporter")
 
 
 def _convert(
-    source: Path, family: Family, inputs: FeedSources, shapes: Shapes, allow_code: bool, python: str | None
+    source: Path, family: Family, inputs: FeedSources, shapes: Shapes, allow_code: bool, python: Interpreters
 ) -> NativeModel:
     path = Path(os.path.abspath(source.parent if source.name == family.marker else source))
     first_bytes(source / family.marker if source.is_dir() else source)
