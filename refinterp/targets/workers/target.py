@@ -76,6 +76,9 @@ class WorkerTarget(Target):
             self.note(f"the framework's output is in {self.worker.kept_log}")
             raise
         except Raised as raised:
+            if raised.kind == Crashed.__name__:  # a program that the converter started has died
+                self.note(f"the framework's output is in {self.worker.kept_log}")
+                raise Crashed(str(raised)) from None
             raise CannotCut(str(raised)) if raised.kind == CannotCut.__name__ else raised from None
         finally:
             require_intact(model.source_files)
