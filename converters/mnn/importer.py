@@ -121,8 +121,7 @@ def _explained() -> Iterator[None]:
         except Exception as error:
             flush(None)
             printed.seek(0)
-            reason = error.__cause__ or error  # MNN's own error comes wrapped in a SystemError
-            raise RuntimeError("\n".join([*_complaints(printed.read()), str(reason)])) from None
+            raise RuntimeError("\n".join(_complaints(printed.read())) or str(error.__cause__ or error)) from None
         finally:
             flush(None)
             os.dup2(original.fileno(), 1)

@@ -117,8 +117,8 @@ def _load(model: onnx.ModelProto, optimize: bool, options: Dict[str, str]) -> Ca
         with net.create_extractor() as extractor:
             for position, batch_axis in fed:  # pnnx numbers the inputs, and then drops those that it does not need
                 mat = ncnn.Mat(np.atleast_1d(arrays[int(position)]), batch_index=int(batch_axis)).clone()
-                if status := extractor.input(f"in{position}", mat):
-                    raise RuntimeError(f"ncnn refuses the input in{position} with status {status}")
+                if extractor.input(f"in{position}", mat):
+                    raise RuntimeError(f"ncnn's model has no input in{position}")
             return [_extract(extractor, blob, int(axis), type_) for (blob, axis), type_ in zip(extracted, declared)]
 
     return run
@@ -141,8 +141,8 @@ def _convert(folder: str, optimize: bool, options: Dict[str, str]) -> None:
         raise Crashed("\n".join([f"pnnx was killed by {signal.Signals(-done.returncode).name}", *said[-3:]]))
     if done.returncode:
         raise RuntimeError("\n".join([f"pnnx exited with status {done.returncode}", *said[-3:]]))
-    if reasons := GIVES_UP.findall(output):
-        raise RuntimeError("pnnx: " + "\n".join(reasons))
+    if GIVES_UP.search(output):
+        raise RuntimeError("pnnx: " + "\n".join(GIVES_UP.findall(output)))
 
 
 def _net(folder: str, options: Dict[str, str]) -> Any:
@@ -174,6 +174,8 @@ def _held(array: Any) -> np.ndarray:
     """ncnn's tensors have no type. Its layers read float32, or int32 where they take indices."""
     if not isinstance(array, np.ndarray) or array.dtype.name not in HELD_AS:
         raise TypeError(f"ncnn takes only tensors of {', '.join(HELD_AS)} as inputs")
+    if not array.size:
+        raise ValueError("ncnn has no empty tensors")
     held = array.astype(HELD_AS[array.dtype.name], order="C")
     if not np.array_equal(held, array, equal_nan=True):
         raise TypeError("ncnn takes an int64 input as int32, which can't hold its values")
@@ -186,8 +188,8 @@ def _extract(extractor: Any, blob: str, batch_axis: int, declared: Any) -> np.nd
     if dtype.kind != "f":
         raise TypeError(f"ncnn gives only floats as results, not {dtype}")
     status, mat = extractor.extract(blob)
-    if status:
-        raise RuntimeError(f"ncnn fails to compute {blob} with status {status}")
+    if status or mat.empty():
+        raise RuntimeError(f"ncnn gives no result for {blob}, with status {status}")
     array = mat.numpy(batch_index=batch_axis).astype(dtype)
     is_scalar = declared.HasField("shape") and not declared.shape.dim
     return array.reshape(()) if is_scalar and array.shape == (1,) else array

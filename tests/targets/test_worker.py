@@ -53,6 +53,19 @@ def test_sessions_keep_their_state_and_outlive_another_sessions_failure(backend,
     assert not list((tmp_path / "tmp").iterdir())
 
 
+def test_the_death_of_a_converters_own_program_is_a_crash_that_spares_the_worker(backend):
+    spec = backend("""
+        inputs[0] += self.runs
+        if self.operator == "Neg":
+            raise type("Crashed", (Exception,), {})("the compiler was killed by SIGSEGV\\nin its last pass")
+    """)
+    with open_target(spec) as target, target.load(model_of("Relu"), optimize=False) as session:
+        session.run(FEEDS)
+        with pytest.raises(Crashed, match=r"^the compiler was killed by SIGSEGV; in its last pass$"):
+            target.run_once(model_of("Neg"), FEEDS, optimize=False)
+        assert np.array_equal(session.run(FEEDS)["y"], FEEDS["../x:0"] + 2)
+
+
 def test_a_long_wait_shows_its_time_beside_the_step(backend, tmp_path, monkeypatch):
     class Releaser(progress.Listener):
         def working(self, what, done, total):
