@@ -18,6 +18,8 @@ import numpy as np
 import onnx
 
 PNNX = str(importlib.metadata.distribution("pnnx").locate_file("pnnx/pnnx"))  # importing the package needs torch
+IR_VERSION = 13
+"""The newest that the onnxruntime inside pnnx reads."""
 SWITCHES = ["use_winograd_convolution", "use_sgemm_convolution", "use_packing_layout"]
 CHOICES = {**{key: ["0", "1"] for key in ("fp16", *SWITCHES)}, "storage": ["fp32", "fp16", "bf16"]}
 HELD_AS = {"float32": np.float32, "float16": np.float32, "int32": np.int32, "int64": np.int32}
@@ -39,7 +41,8 @@ def describe(options: Dict[str, str]) -> Dict[str, Any]:
             raise ValueError(f"{key} must be one of {', '.join(values)}, not {options[key]!r}")
     if not re.fullmatch(r"[1-9][0-9]{0,3}", options["threads"]):
         raise ValueError(f"threads must be a whole number from 1 to 9999, not {options['threads']!r}")
-    return {"version": ncnn.__version__, "notes": [f"converted by pnnx {importlib.metadata.version('pnnx')}"]}
+    note = f"converted by pnnx {importlib.metadata.version('pnnx')}"
+    return {"version": ncnn.__version__, "ir_version": IR_VERSION, "notes": [note]}
 
 
 def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
