@@ -134,14 +134,14 @@ def _in_one_piece(runner: Runner, nodes: list[Node], values: Trace) -> Pieces:
 def _failed(pieces: Pieces, node: Node, values: Trace, runs_as_shipped: bool) -> Problem:
     failure, runner = pieces.failures[node], pieces.runner
     kind: Kind = "unsupported"
-    message = describe_failure(failure)
+    message, symptom = describe_failure(failure), ""
     if isinstance(failure, Crashed):
-        kind = "crashed"
+        kind, symptom = "crashed", describe_failure(failure, briefly=True)
     elif node in pieces.invented:
         kind, message = "unchecked", f"the oracle can't run it, and {message}"
     elif isinstance(failure, CannotCut) or runs_as_shipped:
         kind, message = "unchecked", f"it can't be run by itself: {failure}"
-    return Problem(kind, runner.oracle, tuple(runner.segment(node)), values, message=message)
+    return Problem(kind, runner.oracle, tuple(runner.segment(node)), values, message=message, symptom=symptom)
 
 
 def _beyond_what_is_shown(runner: Runner) -> tuple[Node, ...]:

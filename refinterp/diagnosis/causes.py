@@ -34,7 +34,8 @@ def group_by_cause(problems: Sequence[Problem], target: Target, *, explain: bool
         progress.working("explaining", done, len(problems))
         found = explainer.explain(problem) if explain else Explanation()
         finding = replace(finding_of(problem), explanation=found.text, behaves_as_if=found.misreading)
-        gist = finding.explanation or ("" if finding.mismatch else _without_particulars(finding.message))
+        symptom = problem.symptom or finding.message
+        gist = finding.explanation or ("" if finding.mismatch else _without_particulars(symptom))
         members, findings = groups.setdefault((finding.kind, finding.operator, gist, finding.caveat), ([], []))
         members.append(problem)
         findings.append(finding)

@@ -45,6 +45,8 @@ class Problem:
     """The same place in the original model."""
     caveat: str = ""
     """What is left in doubt about whose fault it is."""
+    symptom: str = ""
+    """What groups it with others in place of the message, where that also quotes a crashed target's last output."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -89,9 +91,9 @@ def changed_on_the_way(oracle: Oracle, feeds: Trace, traces: Sequence[Trace]) ->
             yield Problem("wrong", oracle, (), changed[0], message="this output came back changed", labels=(name,))
 
 
-def describe_failure(failure: TargetFailure) -> str:
+def describe_failure(failure: TargetFailure, *, briefly: bool = False) -> str:
     verb = "hangs" if isinstance(failure, Hung) else "crashes" if isinstance(failure, Crashed) else "refuses it"
-    return f"the target {verb}: {failure}"
+    return f"the target {verb}: {failure.summary if briefly else failure}"
 
 
 def shown_by(problem: Problem) -> list[str]:

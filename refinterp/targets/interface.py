@@ -19,6 +19,11 @@ class TargetUnavailable(RefinterpError):
 class TargetFailure(RefinterpError):
     """The target did not run a model. It is ready for the next `load`, in a new process if need be."""
 
+    def __init__(self, summary: str = "", last_output: str = "") -> None:
+        super().__init__(f"{summary}; its last output: {last_output}" if last_output else summary)
+        self.summary = summary
+        """The message without the last output, which differs even between failures of one cause."""
+
 
 class Refused(TargetFailure):
     """The framework raised an error. The message is its own, without its traceback."""

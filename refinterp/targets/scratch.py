@@ -74,9 +74,13 @@ class Scratch(Closable):
             where = f"the temporary folder {self.folder.parent}"
             raise TargetUnavailable(f"{where} is full ({error.strerror}); free some space, or set TMPDIR") from None
 
-    def log_tail(self, size: int) -> str:
+    def log_size(self) -> int:
+        return self.log.stat().st_size
+
+    def log_tail(self, size: int, since: int = 0) -> str:
+        """At most `size` bytes, and none from before the log had the size `since`."""
         with self.log.open("rb") as log:
-            log.seek(max(0, self.log.stat().st_size - size))
+            log.seek(max(since, self.log_size() - size))
             return log.read(size).decode(errors="replace")
 
     def close(self) -> None:

@@ -103,7 +103,8 @@ class OptimisedRuns:
         group = tuple(shrink(self.live(self.nodes), fails))
         refusal: Kind = "optimizer" if self._exposed.is_whole else "unsupported"
         kind: Kind = "crashed" if isinstance(failure, Crashed) else refusal
-        message = f"as shipped, {describe_failure(failure)}"
-        self.failures.append(Problem(kind, self.runner.oracle, group, self._exposed.values, None, message, True))
+        message, symptom = (f"as shipped, {describe_failure(failure, briefly=briefly)}" for briefly in (False, True))
+        oracle, values = self.runner.oracle, self._exposed.values
+        self.failures.append(Problem(kind, oracle, group, values, None, message, True, symptom=symptom))
         self.nodes = [node for node in self.nodes if node not in group]
         self.runner = self.runner.without(group)

@@ -13,7 +13,16 @@ _LOCATIONS = re.compile(
     r"|\S+\.(?:cc|cpp|h):\d+:? (?:[\w:<>&* ]+::[\w~]+\([^()]*(?:\([^()]*\)[^()]*)*\)(?: const)? (?:\[with [^]]*\] )?)?"
 )
 _FRAME = re.compile(r'^ *File ".*", line \d+.*\n(?: {4,}.*\n)*', re.MULTILINE)
+_DUMP = re.compile(
+    r"Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)$"
+    r"|(Current t|T)hread 0x\w+ |Extension modules: |<no Python frame>|Garbage-collecting$|\.\.\.$|[~^]+$"
+    r"|note: run with `RUST_BACKTRACE|stack backtrace:|#\d+ +0x|0x[0-9a-f]{6,} |Binary file \"|Current thread's C stack"
+)
+"""What Python's fault handler and native stack traces add after the message that tells why a process died."""
 LONGEST = 1000
+LAST_LINES = 4
+LOG_BYTES = 1 << 18
+"""The end of a log that is searched for them. The stacks of many threads may follow them."""
 
 
 def gist(kind: str, message: str) -> str:
@@ -29,12 +38,20 @@ def gist(kind: str, message: str) -> str:
     return text if len(text) <= LONGEST else f"{text[: LONGEST // 2]}…{text[1 - LONGEST // 2 :]}"
 
 
-def death(status: int) -> str:
+def last_output(log: str) -> str:
+    """The last lines as one, without stacks. Source locations stay, since they tell which assertion failed."""
+    lines = [line.strip() for line in _FRAME.sub("", re.sub(r"\x1b\[[\d;]*m", "", log)).splitlines()]
+    kept = [line for line in lines if line and not _DUMP.match(line) and not line.startswith(("Traceback (", "[bt]"))]
+    text = " | ".join(dict.fromkeys(kept[-LAST_LINES:]))
+    return text if len(text) <= LONGEST else f"…{text[1 - LONGEST :]}"
+
+
+def death(status: int, who: str = "the worker") -> str:
     if status >= 0:
-        return f"the worker exited with status {status}"
+        return f"{who} exited with status {status}"
     name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
     hint = ", perhaps for want of memory" if name == "SIGKILL" else ""
-    return f"the worker was killed by {name}{hint}"
+    return f"{who} was killed by {name}{hint}"
 
 
 _DEBIAN_PACKAGES = {"libquadmath.so.0": "libquadmath0", "libgomp.so.1": "libgomp1", "libGL.so.1": "libgl1"}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from refinterp.targets.interface import Hung
 
@@ -13,6 +14,15 @@ AFTER_A_HANG = 0.1
 """Finding the node that hangs takes many more hangs, so they get this share of the time."""
 MARGIN = 10
 """They still get this many times the slowest request that was answered."""
+
+
+def clock(process: int) -> float:
+    """Stands still while the process waits for a core, so that a busy machine isn't taken for a hang."""
+    try:
+        waited = int(Path(f"/proc/{process}/schedstat").read_text().split()[1]) / 1e9
+    except (OSError, IndexError):
+        waited = 0
+    return time.monotonic() - waited
 
 
 class Patience:

@@ -8,7 +8,6 @@ import select
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from refinterp import progress
@@ -20,6 +19,7 @@ from refinterp.targets.install.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
 from refinterp.targets.scratch import OUT_OF_SPACE, Scratch
 from refinterp.targets.workers import messages
+from refinterp.targets.workers.patience import clock
 
 START_SECONDS = 120.0
 RELEASE_SECONDS = 30.0
@@ -38,7 +38,7 @@ class _Connection:
     """One process, and the two pipes to it. Its standard streams go to the log."""
 
     def __init__(self, scratch: Scratch, environment: Environment) -> None:
-        self._scratch = scratch
+        self._scratch, self._logged = scratch, scratch.log_size()
         their_requests, requests = os.pipe()
         replies, their_replies = os.pipe()
         self._requests, self._replies = open(requests, "wb"), open(replies, "rb", buffering=0)  # noqa: SIM115
@@ -53,6 +53,7 @@ class _Connection:
             os.close(their_replies)
 
     def send(self, function: str | int, arguments: Sequence[Any]) -> None:
+        self._logged = self._scratch.log_size()
         request = {"function": function, "arguments": wire.pack(arguments, str(self._scratch.folder))}
         with contextlib.suppress(BrokenPipeError):  # `receive` says how the process died
             self._requests.write(json.dumps(request).encode() + b"\n")
@@ -67,7 +68,7 @@ class _Connection:
         return Held(self, reply["held"]) if "held" in reply else wire.unpack(reply["result"])
 
     def _read_line(self, seconds: float) -> bytearray:
-        line, start, deadline = bytearray(), time.monotonic(), self._clock() + seconds
+        line, start, deadline = bytearray(), time.monotonic(), clock(self._process.pid) + seconds
         pipe = select.poll()
         pipe.register(self._replies, select.POLLIN)
         while not line.endswith(b"\n"):
@@ -77,19 +78,14 @@ class _Connection:
                     continue
                 time.sleep(0.005)  # the pipe closes just before the process ends
             if self._process.poll() is not None:
-                raise Crashed(messages.death(self._process.returncode))
-            if self._clock() > deadline:
-                raise Hung(f"the worker gave no answer in {seconds:.3g} s")
+                raise Crashed(messages.death(self._process.returncode), self._last_output())
+            if clock(self._process.pid) > deadline:
+                raise Hung(f"the worker gave no answer in {seconds:.3g} s", self._last_output())
             progress.waiting(time.monotonic() - start)
         return line
 
-    def _clock(self) -> float:
-        """Stands still while the process waits for a core, so that a busy machine isn't taken for a hang."""
-        try:
-            waited = int(Path(f"/proc/{self._process.pid}/schedstat").read_text().split()[1]) / 1e9
-        except (OSError, IndexError):
-            waited = 0
-        return time.monotonic() - waited
+    def _last_output(self) -> str:
+        return messages.last_output(self._scratch.log_tail(messages.LOG_BYTES, self._logged))
 
     def close(self) -> None:
         self._scratch.stop(self._process)
