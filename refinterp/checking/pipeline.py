@@ -211,4 +211,6 @@ class Pipeline:
         elif first.subject.survey.is_random:
             yield "the test for results that a loaded model keeps, since the model is random"
         if not target.can.switches_optimiser:
-            yield "turning the optimiser off, since the module's prepare has no parameter `optimize`"
+            is_module = target.name.startswith("backend:")
+            why = "the module's prepare has no parameter `optimize`" if is_module else "the target has no switch for it"
+            yield f"turning the optimiser off, since {why}"

@@ -20,7 +20,7 @@ from tests.models import make_model, node, normal
 QUICK = ["onnxruntime", "onnx-reference", "backend:onnxruntime.backend"]
 SLOW = ["onnxruntime@1.20.1", "onnxruntime@1.16.3", "onnx-reference@1.16.2", "openvino"]
 SLOW += ["mxnet", "mxnet@1.2.1", "onnx-mxnet", "tensorflow", "onnx2tf"]
-SLOW += ["opencv"]
+SLOW += ["opencv", "tract", "onnx2torch"]
 SLOW += ["mnn", "ncnn"]
 EVERY = QUICK + [pytest.param(spec, marks=pytest.mark.slow) for spec in SLOW]
 

@@ -19,6 +19,8 @@ _DUMP = re.compile(
     r"|note: run with `RUST_BACKTRACE|stack backtrace:|#\d+ +0x|0x[0-9a-f]{6,} |Binary file \"|Current thread's C stack"
 )
 """What Python's fault handler and native stack traces add after the message that tells why a process died."""
+_SECOND_PANIC = re.compile(r"^thread .* panicked at .*\npanic in a function that cannot unwind\n(?s:.*)", re.MULTILINE)
+"""A Rust panic that reaches a C interface causes another, with a long stack, which hides the first one's message."""
 LONGEST = 1000
 LAST_LINES = 4
 LOG_BYTES = 1 << 18
@@ -40,7 +42,9 @@ def gist(kind: str, message: str) -> str:
 
 def last_output(log: str) -> str:
     """The last lines as one, without stacks. Source locations stay, since they tell which assertion failed."""
-    lines = [line.strip() for line in _FRAME.sub("", re.sub(r"\x1b\[[\d;]*m", "", log)).splitlines()]
+    log = _SECOND_PANIC.sub("", re.sub(r"\x1b\[[\d;]*m", "", log))
+    log = re.sub(r"(?m)^(thread '.*') \(\d+\)", r"\1", log)  # Rust gives the thread's number, which differs each time
+    lines = [line.strip() for line in _FRAME.sub("", log).splitlines()]
     kept = [line for line in lines if line and not _DUMP.match(line) and not line.startswith(("Traceback (", "[bt]"))]
     text = " | ".join(dict.fromkeys(kept[-LAST_LINES:]))
     return text if len(text) <= LONGEST else f"…{text[1 - LONGEST :]}"
