@@ -9,7 +9,7 @@ from typing import Any, Callable, Dict, Sequence, Tuple
 import numpy as np
 import tract
 
-TYPES = {np.dtype(code): code[0] + str(8 * int(code[1])) for code in "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8".split()}
+TYPES = {np.dtype(code): np.dtype(code).kind + str(8 * np.dtype(code).itemsize) for code in "efdbhiqBHIQ"}
 TYPES[np.dtype(bool)] = "bool"
 """The element types that the Python API passes, with tract's names for them."""
 
