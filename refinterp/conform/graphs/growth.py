@@ -31,7 +31,7 @@ def random_graph(seed: int, number: int) -> Case:
 
 
 def _start(g: Seedling, motif: Motif, last: str) -> str:
-    """Mostly the latest result, so that motifs meet. An earlier tensor gets a second reader, which bars many fusions."""
+    """Mostly the latest result, so that motifs meet. An earlier one gets a second reader, which bars many fusions."""
     fitting = [x for x in g.activations() if g.rank(x) in motif.ranks and not _is_uniform(g, x)]
     if last in fitting and g.chance(0.8):
         return last

@@ -70,6 +70,10 @@ class Seedling(Sketch):
         self.known[name] = self._feeds[name] = array
         return name
 
+    def given(self, array: Tensor) -> str:
+        """An initializer or an input."""
+        return self.tensor(array) if self.chance() else self.feed(array)
+
     def _as_input(self, value: Any) -> Operand:
         """Optimisers need to know shapes and axes, so those are constant unless a motif computes them."""
         return value if value is None or isinstance(value, str | np.ndarray) else np.array(value, np.int64)
@@ -143,7 +147,7 @@ class Seedling(Sketch):
 
     def factor(self, shape: Shape) -> Tensor:
         """Values that are safe to divide by: all positive, all negative, or of both signs."""
-        signs = self.pick(1, 1, -1, self.numbers.choice([-1, 1], shape))
+        signs = self.numbers.choice(self.pick([1], [1], [-1], [-1, 1]), shape)
         return self.array(self.numbers.uniform(0.5, 2, shape) * signs)
 
     def slipped(self) -> bool:

@@ -103,7 +103,7 @@ def with_itself(g: Seedling, x: str) -> str:
 @motif()
 def done_and_undone(g: Seedling, x: str) -> str:
     first, second = g.pick(("Add", "Sub"), ("Sub", "Add"), ("Mul", "Div"), ("Div", "Mul"))
-    y = g.pick(g.tensor, g.feed)(g.factor(g.fitting(x)))
+    y = g.given(g.factor(g.fitting(x)))
     return g.binary(second, g.binary(first, x, y), g.again(y))
 
 

@@ -1,4 +1,4 @@
-"""Activations and normalisations as exporters spell them out. With a slip, each is a lookalike that must stay as it is."""
+"""Activations and normalisations as exporters spell them out. With a slip, each is a lookalike."""
 
 import math
 
@@ -182,5 +182,5 @@ def rotary_embedding(g: Seedling, x: str) -> str:
     middle = g.between(1, dims[-1]) if g.slipped() else dims[-1] // 2
     low, high = (g.add("Slice", x, starts=[a], ends=[b], axes=[-1]) for a, b in ((0, middle), (middle, 2**63 - 1)))
     turned = g.add("Concat", *([g.add("Neg", low), high] if g.slipped() else [g.add("Neg", high), low]), axis=-1)
-    cos, sin = (g.pick(g.tensor, g.feed)(g.plain([1] * (len(dims) - 2) + dims[-2:])) for _ in range(2))
+    cos, sin = (g.given(g.plain([1] * (len(dims) - 2) + dims[-2:])) for _ in range(2))
     return g.binary("Add", g.binary("Mul", g.again(x), cos), g.binary("Mul", turned, sin))

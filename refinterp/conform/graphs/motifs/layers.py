@@ -1,6 +1,7 @@
 """Convolutions, matrix products, pools and normalisations, with the neighbours that optimisers fold into them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ _IMAGES = (3, 4, 4, 4, 4, 4, 4, 5)
 _MATRICES = (2, 2, 2, 3, 3, 4)
 
 
-def _window(g: Seedling, x: str) -> dict[str, object]:
+def _window(g: Seedling, x: str) -> dict[str, Any]:
     spatial = g.dims(x)[2:]
     side = g.pick(1, 2, 3, 3)
     kernel = [min(length, side if g.chance(0.85) else g.between(1, 3)) for length in spatial]
-    settings: dict[str, object] = {"kernel_shape": kernel}
+    settings: dict[str, Any] = {"kernel_shape": kernel}
     if g.chance(0.3):
         settings["strides"] = [min(side, 2) for side in kernel]
     if g.chance(0.1):
@@ -30,7 +31,7 @@ def _convolve(g: Seedling, x: str) -> str:
     channels, window = g.dims(x)[1], _window(g, x)
     group = g.pick(1, 1, 1, 1, channels, 2 - channels % 2)
     filters = channels if g.chance(0.6) else group * g.pick(*g.sides(2), 8, 16) if group <= 2 else 2 * group
-    kernel = np.array(window["kernel_shape"]).tolist()
+    kernel = window["kernel_shape"]
     bias, terms = g.weight([filters]) if g.chance(0.6) else None, channels // group * math.prod(kernel)
     window["group"] = group if group > 1 else None
     if g.chance(0.15):
@@ -144,7 +145,7 @@ def product(g: Seedling, x: str) -> str:
     shape = g.pick(shape, shape, shape, shape, [inner], [*g.broadcastable(dims[:-2]), *shape], [1, *shape])
     if len(shape) > 1 and g.chance(0.25):
         *batch, rows, columns = range(len(shape))
-        other = g.pick(g.tensor, g.feed)(g.plain([*shape[:-2], shape[-1], shape[-2]]))
+        other = g.given(g.plain([*shape[:-2], shape[-1], shape[-2]]))
         other = g.add("Transpose", other, perm=[*batch, columns, rows])
     else:
         other = g.weight(shape, inner) if g.chance(0.75) else g.feed(g.plain(shape))
@@ -185,7 +186,7 @@ def attention(g: Seedling, x: str) -> str:
     if scale_at == "scores":
         scores = with_constant(g, scores) if g.slipped() else _scaled(g, scores)
     if g.chance(0.6):
-        mask = g.pick(g.tensor, g.feed)(g.plain(g.fitting(scores)))
+        mask = g.given(g.plain(g.fitting(scores)))
         scores = g.binary("Add", scores, mask)
     elif g.chance():
         visible = np.tril(np.ones(g.dims(scores)[-2:], bool))

@@ -9,6 +9,8 @@ from refinterp.conform.graphs.motifs.registry import motif
 from refinterp.conform.graphs.seedling import Seedling
 from refinterp.model.dtypes import to_onnx
 
+_DETOURS: list[list[type]] = [[], [np.int32], [np.int64], [np.bool_], [np.int32, np.int64], [np.int32, np.bool_]]
+
 
 def _cast(g: Seedling, x: str, dtype: type) -> str:
     return g.add("Cast", x, to=to_onnx(np.dtype(dtype)))
@@ -23,7 +25,7 @@ def _comparison(g: Seedling, x: str) -> str:
 def _condition(g: Seedling, x: str) -> str:
     if g.chance(0.25):
         shape = g.fitting(x)
-        return g.pick(g.tensor, g.tensor, g.feed)(g.pick(g.plain(shape, bool), np.full(shape, g.chance())))
+        return g.given(g.pick(g.plain(shape, bool), np.full(shape, g.chance())))
     condition = _comparison(g, x)
     for _ in range(g.pick(0, 1, 1, 2)):
         operator = g.pick("Not", "Not", "Not", "And", "Or", "Xor")
@@ -47,7 +49,7 @@ def selection(g: Seedling, x: str) -> str:
 def casts(g: Seedling, x: str) -> str:
     """A detour through a narrower type is no identity."""
     y = x
-    for dtype in g.pick([], [np.int32], [np.int64], [np.bool_], [np.int32, np.int64], [np.int32, np.bool_]):
+    for dtype in g.pick(*_DETOURS):
         y = _cast(g, y, dtype)
         y = g.pick(transpose, reshape)(g, y) if g.chance(0.25) else y
     y = _cast(g, y, np.float32)
@@ -76,8 +78,8 @@ def position_of_the_largest(g: Seedling, x: str) -> str:
 def _grid(g: Seedling, dtype: type) -> tuple[str, str]:
     """A scale and a zero point. The scales are no round numbers, so that round values don't fall on ties."""
     middle = 128 if dtype == np.uint8 else 0
-    zero_point = np.array(middle + g.pick(0, 0, -128, -20), dtype)
-    return g.tensor(g.array(g.pick(0.0171, 0.0313, 0.0937))), g.tensor(zero_point)
+    scale = g.tensor(g.array(g.pick(0.0171, 0.0313, 0.0937)))
+    return scale, g.tensor(np.array(middle + g.pick(0, 0, -128, -20), dtype))
 
 
 def _requantized(g: Seedling, x: str, grid: tuple[str, str]) -> str:
@@ -94,5 +96,7 @@ def quantized(g: Seedling, x: str) -> str:
         operator, other = g.pick("Add", "Mul", "Concat"), _requantized(g, g.other(y), _grid(g, dtype))
         y = g.add(operator, y, other, axis=g.axis(g.rank(y)))
     elif g.chance(0.85):
-        y = g.pick(activation, activation, transpose, reshape, slice_, pad, concat, pool if g.rank(y) > 2 else clip)(g, y)
+        y = g.pick(activation, activation, transpose, reshape, slice_, pad, concat, pool if g.rank(y) > 2 else clip)(
+            g, y
+        )
     return _requantized(g, y, grid if g.chance() else _grid(g, dtype)) if g.chance(0.8) else y
