@@ -8,12 +8,13 @@ from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.checking.witness import Witness
+from refinterp.errors import BadInput
 from refinterp.model.graph import Model
 from refinterp.model.load import ModelSource
 from refinterp.model.values import tensors_in
 from refinterp.results import Report, Result
 from refinterp.targets import validate_target
-from refinterp.targets.catalog import RECORDED, Choice
+from refinterp.targets.catalog import COMMAND, RECORDED, Choice
 from refinterp.targets.interpreters import require_used
 from refinterp.targets.native import NativeModel, exporting_targets, family_of, open_model, require_runnable
 from refinterp.targets.recorded import Recording
@@ -70,8 +71,13 @@ def check(
 
 def require_sense(sources: Sequence[object], targets: Sequence[str], settings: Settings) -> None:
     """Raises `BadInput` for a mistake in the targets or their settings, which every model would share."""
-    for spec in targets:
-        validate_target(spec).settings(settings.options)
+    for choice in map(validate_target, targets):
+        choice.settings(settings.options)
+        if choice.framework.name == COMMAND:
+            _ = choice.command
+    for key in settings.options:
+        if (scope := key.rpartition(":")[0]).startswith(f"{COMMAND}:") and scope not in targets:
+            raise BadInput(f"--option {key} is for {scope}, which is not among the targets; write it as after --target")
     if settings.python:
         own = [family.default_target if family else DEFAULT_TARGET for family in map(family_of, sources)]
         require_used(settings.python, [*(targets or own), *exporting_targets(sources)])

@@ -33,8 +33,8 @@ Targets = Annotated[
         "--target",
         "-t",
         metavar="T",
-        help="NAME, NAME@VERSION, backend:MODULE or recorded:FILE. Repeat it to compare several; "
-        "`refinterp targets` lists the names.  [default: onnxruntime]",
+        help="NAME, NAME@VERSION, backend:MODULE, 'command:PROGRAM ARGS' or recorded:FILE. Repeat it to compare "
+        "several; `refinterp targets` lists the names.  [default: onnxruntime]",
     ),
 ]
 _TENSOR_FILES = ".npz, .npy, .pb, .json, .safetensors, .bin or .raw"
@@ -123,6 +123,8 @@ def parse_options(arguments: list[str] | None) -> dict[str, str]:
     options = {}
     for argument in arguments or ():
         key, equals, value = argument.partition("=")
+        if scoped := re.fullmatch(r"(command:.*:[^:=]+)=(.*)", argument, re.DOTALL):  # its arguments may hold =
+            key, value = scoped.groups()
         if not key or not equals:
             raise BadInput(f"--option {argument!r} is not KEY=VALUE")
         if options.setdefault(key, value) != value:

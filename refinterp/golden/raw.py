@@ -1,15 +1,14 @@
 """Tensors as bare bytes, for a test with no protobuf and no NumPy."""
 
-import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from onnx import numpy_helper
 
+from refinterp.converters.command.exchange import raw_bytes
 from refinterp.golden.manifest import Raw, Weight
 from refinterp.model.disk import replacing
-from refinterp.model.dtypes import STRING, round_to, type_name
+from refinterp.model.dtypes import round_to, type_name
 from refinterp.model.graph import Model
 from refinterp.model.values import Tensor, Typed, leaves, typed
 
@@ -33,9 +32,5 @@ def write_weights(root: Path, data_set: PurePosixPath, model: Model) -> Iterator
 
 
 def _write(path: Path, tensor: Tensor) -> None:
-    """Numbers as in a TensorProto's `raw_data`. Each string is UTF-8, after its length in bytes as a uint32."""
     with replacing(path) as file:
-        if tensor.dtype == STRING:
-            file.writelines(struct.pack("<I", len(text)) + text for text in numpy_helper.from_array(tensor).string_data)
-        else:
-            file.write(numpy_helper.from_array(tensor).raw_data)
+        file.write(raw_bytes(tensor))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import refinterp
 from refinterp.errors import BadInput
+from refinterp.targets.catalog import COMMAND, validate_target
 from refinterp.targets.install.environments import users_environment
 from refinterp.targets.interpreters import Interpreters, by_target
 
@@ -38,9 +39,14 @@ def environment() -> str:
 
 
 def frameworks(targets: Sequence[str], python: Interpreters) -> str:
-    """The code that the user supplies, and may edit between runs: `backend:` modules, and the `--python` packages."""
+    """The code that the user supplies, and may edit between runs: `backend:` modules, programs, `--python` packages."""
     modules = [target.removeprefix("backend:").partition(".")[0] for target in targets if target.startswith("backend:")]
-    return digest(*map(_module, modules), [(spec, _packages(path)) for spec, path in sorted(by_target(python).items())])
+    programs = [file for spec in targets if spec.startswith(f"{COMMAND}:") for file in validate_target(spec).files]
+    return digest(
+        *map(_module, modules),
+        content(programs),
+        [(spec, _packages(path)) for spec, path in sorted(by_target(python).items())],
+    )
 
 
 def _packages(python: str) -> list[tuple[str, int]]:

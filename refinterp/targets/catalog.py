@@ -2,8 +2,12 @@
 
 import difflib
 import fnmatch
+import hashlib
 import math
+import os
 import re
+import shlex
+import shutil
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +21,7 @@ from refinterp.model.lowering import Format, Lowering
 from refinterp.results import RECORDING
 
 CONVERTERS = Path(str(resources.files("refinterp.converters")))
+COMMAND = "command"
 VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?", re.ASCII)
 
 
@@ -151,7 +156,26 @@ class Choice:
     @property
     def files(self) -> list[Path]:
         """The files that the target consists of."""
+        if self.framework.name == COMMAND:
+            return [Path(word) for word in self.command if os.path.isfile(word)]
         return [Path(self.argument)] if self.framework is RECORDED else []
+
+    @property
+    def command(self) -> list[str]:
+        """For `command:`, the program's absolute path and its arguments. Raises `BadInput` if it can't be run."""
+        try:
+            program, *arguments = shlex.split(self.argument) or [""]
+        except ValueError as error:
+            raise BadInput(f"{self.name} can't be split into words: {str(error).lower()}") from None
+        if not program or "\0" in self.argument:
+            raise BadInput(f"write {usage(self.framework)} with a program and its arguments, as in 'command:./run -v'")
+        if found := shutil.which(path := os.path.expanduser(program)):
+            return [os.path.abspath(found), *arguments]
+        if os.path.isfile(path):
+            problem = "is not executable; run chmod +x on it" if os.sep in path else f"is not on PATH; write ./{path}"
+        else:
+            problem = "is a folder" if os.path.isdir(path) else "does not exist" if os.sep in path else "is not on PATH"
+        raise BadInput(f"the program of {self.name}, {program}, {problem}")
 
     def settings(self, options: Mapping[str, str]) -> dict[str, str]:
         """The defaults and the user's options. A key written `TARGET:KEY` is for that target only.
@@ -160,9 +184,9 @@ class Choice:
         """
         framework = self.framework
         scoped = [(*key.rpartition(":")[::2], str(value)) for key, value in options.items()]
-        for scope in {scope for scope, _, _ in scoped if scope}:
+        for scope in {scope for scope, _, _ in scoped if scope and scope not in frameworks()}:
             validate_target(scope)
-        mine = {key: value for scope, key, value in sorted(scoped) if scope in ("", self.name, self.spec)}
+        mine = {key: value for scope, key, value in sorted(scoped) if scope in ("", framework.name, self.spec)}
         known = [*framework.defaults, *framework.options]
         for key in mine:
             if not any(fnmatch.fnmatchcase(key, pattern) for pattern in known):
@@ -176,7 +200,10 @@ class Choice:
 
 
 def validate_target(spec: str) -> Choice:
-    """Raises `BadInput` unless `spec` is NAME, NAME@VERSION, backend:MODULE or recorded:FILE. Starts nothing."""
+    """Raises `BadInput` unless `spec` is NAME, NAME@VERSION, backend:MODULE, command:PROGRAM or recorded:FILE.
+
+    It starts nothing, and looks at no file.
+    """
     name, separator, rest = re.fullmatch(r"([^:@]*)([:@]?)(.*)", spec, re.DOTALL).groups()  # type: ignore[union-attr]
     if (name, separator) == (RECORDED.name, ":"):
         if not rest:
@@ -185,6 +212,10 @@ def validate_target(spec: str) -> Choice:
     framework = frameworks().get(name)
     if framework is None:
         raise BadInput(_unknown(name))
+    if name == COMMAND:
+        if separator != ":":
+            raise BadInput(f"write {usage(framework)} with a program and its arguments, not {spec!r}")
+        return Choice(framework, argument=rest)
     if framework.argument:
         if separator != ":" or not all(part.replace("-", "_").isidentifier() for part in rest.split(".")):
             raise BadInput(f"write {usage(framework)} with the name of a Python module, not {spec!r}")
@@ -192,6 +223,14 @@ def validate_target(spec: str) -> Choice:
     if separator and not (separator == "@" and VERSION.fullmatch(rest)):
         raise BadInput(f"{spec!r} does not name a release; write {name}@VERSION with a version such as 1.2.3")
     return Choice(framework, rest or None)
+
+
+def file_name(spec: str) -> str:
+    """A name for a target's log or folder. Where it can't spell the target out, a digest keeps it apart from others."""
+    name = re.sub(r"[^\w.@-]+", "-", spec)
+    if name == spec.replace(":", "-") and len(os.fsencode(name)) <= 100:
+        return name
+    return f"{name[:50].rstrip('-.')}-{hashlib.sha256(ascii(spec).encode()).hexdigest()[:8]}"
 
 
 def usage(framework: Framework) -> str:

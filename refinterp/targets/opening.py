@@ -5,7 +5,7 @@ from pathlib import Path
 
 from refinterp.errors import BadInput
 from refinterp.model.graph import Model
-from refinterp.targets.catalog import RECORDED, validate_target
+from refinterp.targets.catalog import COMMAND, RECORDED, validate_target
 from refinterp.targets.interface import Target
 from refinterp.targets.interpreters import Interpreters, interpreter_for
 from refinterp.targets.native import NativeModel, NativeTarget
@@ -36,6 +36,13 @@ def open_target(
         return NativeTarget(model, choice, python, timeout, allow_code, options=options)
     if "onnx" not in choice.framework.formats:
         raise BadInput(f"{choice.name} does not run ONNX models, only {' and '.join(choice.framework.formats)} files")
+    if choice.framework.name == COMMAND:
+        from refinterp.targets.command.target import CommandTarget  # loads the oracle, and so numba
+
+        target = CommandTarget(choice, model, options or {}, timeout)
+        if python is not None:
+            target.note("--python does not apply to a program; name the interpreter in the command")
+        return target
     if not choice.framework.rewrites:
         return OnnxTarget(choice, options or {}, python, timeout)
     from refinterp.targets.rewrites.target import RewritingTarget  # loads the oracle, and so numba

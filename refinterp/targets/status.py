@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from refinterp.errors import BadInput
-from refinterp.targets.catalog import Choice, frameworks, usage, validate_target
+from refinterp.targets.catalog import COMMAND, RECORDED, Choice, frameworks, usage, validate_target
 from refinterp.targets.install.environments import (
     environment_for,
     is_built,
@@ -33,8 +33,10 @@ def list_targets() -> list[TargetStatus]:
 def install_target(spec: str) -> TargetStatus:
     """Build the environment and see that the framework starts in it. Raises `BadInput` or `TargetUnavailable`."""
     choice = validate_target(spec)
-    if choice.files:
-        raise BadInput(f"{spec} is a recording, which needs no installing")
+    if not choice.framework.takes_interpreter:
+        raise BadInput(
+            f"{spec} is a {'recording' if choice.framework is RECORDED else 'program'}, which needs no installing"
+        )
     greeting = choice.framework.function("describe")
     with Worker(choice.name, environment_for(choice), greeting, choice.worker_options({})) as worker:
         worker.ready()
@@ -43,6 +45,8 @@ def install_target(spec: str) -> TargetStatus:
 
 def _status(choice: Choice) -> TargetStatus:
     name, version = choice.name if choice.argument else usage(choice.framework), version_of(choice)
+    if choice.framework.name == COMMAND:
+        return TargetStatus(name, version, True, "runs a program of yours")
     if is_installed(choice):
         return TargetStatus(name, version, True, "runs in refinterp's own environment")
     recipe = recipe_for(choice)

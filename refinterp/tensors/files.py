@@ -83,7 +83,7 @@ class _Reader:
         ending = self.path.suffix.lower()
         start = first_bytes(self.path, may_be_empty=ending in raw.ENDINGS)
         if start.startswith(np.lib.format.MAGIC_PREFIX):
-            return {str(self.path): self._lone(_read_npy_file(self.path))}
+            return {str(self.path): self._lone(read_npy_file(self.path))}
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return {str(self.path): self._npz()}
         if ending in raw.ENDINGS:
@@ -142,7 +142,7 @@ class _Reader:
         """A raw file stays a path until its shape is known."""
         ending = file.suffix.lower()
         if ending == ".npy" or first_bytes(file, may_be_empty=True).startswith(np.lib.format.MAGIC_PREFIX):
-            return _read_npy_file(file)
+            return read_npy_file(file)
         return read_value(file, self._type(name))[1] if ending == ".pb" else file
 
     def _pb_at(self, position: int, file: Path) -> tuple[str, Data]:
@@ -231,7 +231,7 @@ def _decode_object(pairs: list[tuple[str, Any]]) -> Any:
     return entry
 
 
-def _read_npy_file(path: Path) -> Tensor:
+def read_npy_file(path: Path) -> Tensor:
     first_bytes(path)
     try:
         with path.open("rb") as file:

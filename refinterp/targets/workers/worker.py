@@ -11,19 +11,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from refinterp import progress
-from refinterp.cache import cache_folder
 from refinterp.converters import wire
 from refinterp.errors import BadInput
 from refinterp.targets.catalog import CONVERTERS
 from refinterp.targets.install.environments import Environment
 from refinterp.targets.interface import Closable, Crashed, Hung, Refused, TargetUnavailable
+from refinterp.targets.logs import keep_log, kept_log_of
 from refinterp.targets.scratch import OUT_OF_SPACE, Scratch
 from refinterp.targets.workers import messages
 from refinterp.targets.workers.patience import clock
 
 START_SECONDS = 120.0
 RELEASE_SECONDS = 30.0
-KEPT_LOG_BYTES = 1 << 20
 
 
 class Raised(Refused):
@@ -111,7 +110,7 @@ class Worker(Closable):
     def __init__(self, name: str, environment: Environment, greeting: str, *arguments: Any) -> None:
         self.name, self.environment = name, environment
         self.scratch = Scratch()
-        self.kept_log = cache_folder() / "logs" / (re.sub(r"[^\w.@-]", "-", name) + ".log")
+        self.kept_log = kept_log_of(name)
         """Written on closing, if anything failed."""
         self._greeting = (greeting, arguments)
         self._greeted = self._failed = False
@@ -158,9 +157,7 @@ class Worker(Closable):
         self._disconnect()
         if self._failed:
             self._failed = False
-            with contextlib.suppress(OSError):
-                self.kept_log.parent.mkdir(parents=True, exist_ok=True)
-                self.kept_log.write_text(self.scratch.log_tail(KEPT_LOG_BYTES), encoding="utf-8")
+            keep_log(self.scratch, self.kept_log)
         self.scratch.close()
 
     def _start(self) -> _Connection:
