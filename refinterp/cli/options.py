@@ -120,7 +120,7 @@ def parse_shapes(arguments: list[str] | None) -> dict[str, tuple[int, ...]]:
 
 
 def parse_options(arguments: list[str] | None) -> dict[str, str]:
-    options = {}
+    options: dict[str, str] = {}
     for argument in arguments or ():
         key, equals, value = argument.partition("=")
         if scoped := re.fullmatch(r"(command:.*:[^:=]+)=(.*)", argument, re.DOTALL):  # its arguments may hold =

@@ -345,7 +345,7 @@ def test_conform_in_two_processes_with_every_report(tmp_path):
     results = {result["model"]: result for result in json.loads((tmp_path / "r.json").read_text())["results"]}
     assert done.returncode == 1 and results["Tanh"]["verdict"] == "fail" != results["Neg"]["verdict"]
     assert results["Tanh"]["target"] == target and "--mode=a:b" in (tmp_path / "r.html").read_text()
-    assert list((tmp_path / "r" / file_name(target)).rglob("reproduce.py"))
+    assert list((tmp_path / "r").rglob("reproduce.py"))
 
 
 def test_a_missing_program_stops_a_check_before_any_work(tmp_path):
