@@ -9,13 +9,18 @@ import numpy as np
 from refinterp.judge.judgement import Judgement, Waiver
 from refinterp.judge.segments import sample, screen, segment_of
 from refinterp.judge.slice_bounds import bounds_slices
+from refinterp.model.analysis import constant_nodes
 from refinterp.model.dtypes import is_float, is_half, precision
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Data, Tensor, Trace, identical, leaves, map_tensors, widen
 from refinterp.oracle.allowances.rules import Edge
+from refinterp.oracle.allowances.techniques import still_good
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
+
+_LONGEST_PATTERN = 12
+"""Nodes. A layer normalisation is spelled out in nine, and Gelu's tanh form in eight."""
 
 
 @dataclass(frozen=True)
@@ -136,13 +141,48 @@ def when_right_uncut(wrong: Judgement) -> Judgement:
 
 
 def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) -> bool:
-    """Whether the node is right as the end of a segment that starts up to two nodes earlier."""
-    producers, hidden, frontier = oracle.model.producers, set[str](), [wrong.node]
+    """Whether the node is right as the end of a segment that starts two nodes earlier, or where a pattern starts.
+
+    A kernel for a whole pattern, such as a normalisation that is spelled out, rounds in its own way from the pattern's
+    input on. The exposed tensors in between come from other kernels, and a cancellation in the last node magnifies the
+    difference. That is only rounding, so it leaves the result as a whole good.
+    """
+    if _is_right_without(oracle, trace, wrong, _two_nodes_back(oracle, trace, wrong.node)):
+        return True
+    results = [(c.relative_error, x.dtype) for c in wrong.comparisons for x in leaves(trace[c.tensor])]
+    return all(is_float(dtype) and error <= still_good(dtype) for error, dtype in results) and any(
+        _is_right_without(oracle, trace, wrong, inside) for inside in _patterns_ending_at(oracle, trace, wrong.node)
+    )
+
+
+def _is_right_without(oracle: Oracle, trace: Trace, wrong: Judgement, hidden: set[str]) -> bool:
+    return bool(hidden) and _are_right(oracle, _without(trace, hidden), wrong.tensors)
+
+
+def _two_nodes_back(oracle: Oracle, trace: Trace, last: Node) -> set[str]:
+    producers, hidden, frontier = oracle.model.producers, set[str](), [last]
     for _ in range(2):
         earlier = {producers[name] for later in frontier for name in later.reads if name in producers}
         frontier = [node for node in earlier if _can_compute(oracle, node, trace)]
         hidden.update(name for node in frontier for name in node.writes)
-    return bool(hidden) and _are_right(oracle, _without(trace, hidden), wrong.tensors)
+    return hidden
+
+
+def _patterns_ending_at(oracle: Oracle, trace: Trace, last: Node) -> Iterator[set[str]]:
+    """The tensors inside each group of nodes that branches out from one tensor and ends at `last`, smallest first."""
+    model = oracle.model
+    constants = {*model.weights, *(name for node in constant_nodes(model) for name in node.writes)}
+    hidden, frontier = set[str](), set(last.reads) - constants
+    for _ in range(_LONGEST_PATTERN - 1):
+        earlier = [model.producers[name] for name in frontier if name in model.producers]
+        node = max(earlier, key=model.position.__getitem__, default=None)
+        if node is None or not _can_compute(oracle, node, trace):
+            return
+        was_branched = len(frontier) > 1
+        hidden.update(node.writes)
+        frontier = frontier.union(node.reads) - hidden - constants
+        if was_branched and len(frontier) == 1:
+            yield set(hidden)
 
 
 def _readers_did_without_it(oracle: Oracle, trace: Trace, node: Node) -> bool:

@@ -95,6 +95,31 @@ def test_a_waiver_is_listed_and_hides_no_bug(waiver):
     assert [result.verdict for result in bugs] == ["fail"] * len(bugs)
 
 
+@pytest.mark.parametrize("bug", ["", "epsilon", "unbiased", "stale", "factor"])
+def test_a_kernel_for_a_whole_pattern_may_round_in_its_own_way_but_hides_no_bug(bug):
+    """The mean is 20 deviations from zero, so two honest normalisations differ by far more than one Add may."""
+    nodes = [
+        node("ReduceMean", "x, last", "mean"),
+        node("Sub", "x, mean", "centred"),
+        node("Mul", "centred, centred", "squares"),
+        node("ReduceMean", "squares, last", "variance"),
+        node("Add", "variance, epsilon", "padded"),
+        node("Sqrt", "padded", "deviation"),
+        node("Div", "centred, deviation", "normal"),
+        node("Mul", "normal, scale", "scaled"),
+        node("Add", "scaled, bias", "y"),
+    ]
+    weights = {"last": np.int64([-1]), "epsilon": F32(1e-5), "scale": normal(64, seed=1), "bias": normal(64, seed=2)}
+    model = make_model(nodes, {"x": normal(8, 64)}, None, weights)
+    target, feeds = "backend:tests.judge.fusing", {"x": normal(8, 64) + 20}
+    [result] = refinterp.check(model, target, feeds, options={"bug": bug}, repeat=0).results
+    assert [finding.nodes for finding in result.findings if finding.kind == "wrong"] == [("y",)] * bool(bug)
+    assert result.verdict == ("fail" if bug else "pass")
+    assert [caution.nodes for caution in result.cautions if caution.message == Waiver.FUSED.value] == [("y",)] * (
+        not bug
+    )
+
+
 @pytest.mark.parametrize("before", ["Neg", "Add"])
 def test_extra_precision_excuses_no_wrong_tie(before):
     """Nothing is rounded in -x. Something is in x + 1e-4, but the node then errs by itself too."""
