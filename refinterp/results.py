@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 Kind: TypeAlias = Literal["wrong", "conversion", "optimizer", "nondeterministic", "crashed", "unsupported", "unchecked"]
 Verdict: TypeAlias = Literal["pass", "fail", "incomplete"]
 Test: TypeAlias = Literal["elements", "rms", "mean", "slope"]
 CautionKind: TypeAlias = Literal["imprecise", "overflow", "sensitive", "waived", "unreached"]
+Harm: TypeAlias = Literal["defaults", "attributes", "types", "shape", "crash", "slight", "disputed"]
+"""From the greatest on. The first three are wrong values that nothing gives away, and say what it takes to get them."""
 Scalar: TypeAlias = float | int | bool | str
 
 FAULTS: tuple[Kind, ...] = ("wrong", "conversion", "optimizer", "nondeterministic", "crashed")
@@ -96,6 +98,8 @@ class Finding:
     """An option that was run and removed the fault, as KEY=VALUE."""
     advice: str = ""
     """Where the remedy was verified and how to apply it, or else why there is none."""
+    harm: Harm | None = None
+    """From `conform`: how much the cause of a fault harms the target's users."""
 
     @property
     def is_fault(self) -> bool:
@@ -279,6 +283,11 @@ class Report:
 
 def bluntest(sharpnesses: Iterable[float | None]) -> float | None:
     return max((sharpness for sharpness in sharpnesses if sharpness is not None), default=None)
+
+
+def harm_rank(finding: Finding) -> int:
+    """A key by which the most harmful sorts first."""
+    return (*get_args(Harm), None).index(finding.harm)
 
 
 def severity(score: NodeScore) -> tuple[bool, bool, float]:

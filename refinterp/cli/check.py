@@ -7,7 +7,7 @@ import typer
 
 from refinterp.checking.settings import Settings
 from refinterp.cli import options
-from refinterp.cli.outputs import Reports, require_writable_folder
+from refinterp.cli.outputs import Reports, require_writable_folder, showing_what_is_done
 from refinterp.errors import BadInput
 from refinterp.results import Report
 
@@ -88,7 +88,7 @@ def check(
     from refinterp.sweep.models import check_models
     from refinterp.sweep.run import until_saved
 
-    with until_saved():
+    with until_saved(), showing_what_is_done():
         report = check_models(models, names, inputs, settings, jobs=jobs, scheduler=scheduler)
         if len(models) == 1 and report.results[0].bad_input:
             raise BadInput(report.results[0].error)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,9 +47,27 @@ class Reports:
         return 1 if report.fails_on_cautions and status != 2 else status
 
 
-def _show(report: Report, comparison: Comparison | None, layout: type[Page]) -> None:
+@contextlib.contextmanager
+def showing_what_is_done(layout: type[Page] = Page) -> Iterator[None]:
+    """An interrupted sweep shows its results. It writes no file, which could later be taken for a whole report."""
+    from refinterp.sweep.run import Interrupted
+
+    try:
+        yield
+    except Interrupted as stop:
+        if stop.report.results:
+            with contextlib.suppress(OSError):  # the terminal may be gone
+                _show(stop.report, None, layout, f"{stop.done:,} of {stop.total:,} are done")
+        raise
+
+
+def _show(report: Report, comparison: Comparison | None, layout: type[Page], unfinished: str = "") -> None:
     (width, height), colour = console.screen(), console.has_colour()
-    console.show(terminal.render(report, comparison, width=width, height=height, colour=colour, layout=layout))
+    console.show(
+        terminal.render(
+            report, comparison, width=width, height=height, colour=colour, layout=layout, unfinished=unfinished
+        )
+    )
 
 
 def _write(flag: str, path: Path, report: Report, comparison: Comparison | None, template: str) -> None:

@@ -3,21 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-import onnx
-
 from refinterp.checking.optimiser.remedies import find_remedies
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
-from refinterp.conform.trial import Failure, try_case
+from refinterp.conform.harm import harm_of
+from refinterp.conform.limits import main_type, schema_in
+from refinterp.conform.shrinking import simplified, wrong_output
+from refinterp.conform.trial import Failure
 from refinterp.diagnosis.causes import group_by_cause
+from refinterp.diagnosis.problem import output_at_fault
 from refinterp.diagnosis.reproducers.folder import with_reproducer
-from refinterp.errors import BadInput
-from refinterp.judge.case import Case, with_attribute
 from refinterp.model.dtypes import FLOAT32, type_name
 from refinterp.model.values import tensors_in
-from refinterp.oracle.registry import schema_of
-from refinterp.results import Finding
+from refinterp.results import Finding, harm_rank
 from refinterp.targets.interface import Target
 from refinterp.tensors.feeds import Feeds
 
@@ -26,19 +24,19 @@ Cause = list[tuple[Failure, Finding]]
 
 
 def findings_of(failures: Sequence[Failure], target: Target, settings: Settings) -> tuple[list[Finding], list[str]]:
-    """The findings, numbered by cause, and notes."""
+    """The findings, numbered by cause from the most harmful on, and notes."""
     causes: dict[object, Cause] = {}
     for group in _grouped(sorted(failures, key=_intricacy), target):
-        for cause in _split(group, target, settings):
-            first = cause[0][1]
+        for (failure, first), *others in _split(group, target, settings):
             key = first.kind, first.operator, first.explanation or len(causes), first.caveat
-            causes.setdefault(key, []).extend(cause)
+            causes.setdefault(key, []).extend([(failure, replace(first, harm=harm_of(failure, first))), *others])
     findings, notes = [], []
-    for number, ((failure, first), *others) in enumerate(causes.values()):
+    ranked = sorted(causes.values(), key=lambda cause: (harm_rank(cause[0][1]), -len(cause)))
+    for number, ((failure, first), *others) in enumerate(ranked):
         first = _with_remedy(first, failure, target, settings)
         first, remarks = with_reproducer(first, failure.problem, settings.repro)
         notes += remarks
-        findings += [replace(finding, cause=number) for finding in (first, *(finding for _, finding in others))]
+        findings += [replace(each, cause=number, harm=first.harm) for each in (first, *(f for _, f in others))]
     return findings, notes
 
 
@@ -54,15 +52,17 @@ def _grouped(failures: Sequence[Failure], target: Target) -> list[Cause]:
 
 
 def _described(failure: Failure, finding: Finding) -> tuple[Failure, Finding]:
-    opset, dtype = max(failure.case.model.opsets.values()), _element_type(failure.case)
-    return failure, replace(finding, attributes=f"{finding.attributes} ({type_name(dtype)}, opset {opset})".lstrip())
+    output = output_at_fault(failure.problem)
+    facts = [type_name(main_type(failure.case)), f"opset {max(failure.case.model.opsets.values())}"]
+    facts += [f"output {output}"] * bool(output)
+    return failure, replace(finding, attributes=f"{finding.attributes} ({', '.join(facts)})".lstrip())
 
 
 def _split(group: Cause, target: Target, settings: Settings) -> Iterator[Cause]:
     """Wrong results that nothing explains share a cause only if they have the traits that it turns out to need."""
     while group and group[0][1].kind in ("wrong", "optimizer"):
         (failure, finding), *others = group
-        simpler = _simplified(failure, target, settings)
+        simpler = simplified(failure, target, settings)
         if simpler is not failure or not finding.explanation:  # a search of many cases gives up on the later ones
             [[(_, found)]] = _grouped([simpler], target)
             if finding.explanation in ("", found.explanation):
@@ -74,49 +74,22 @@ def _split(group: Cause, target: Target, settings: Settings) -> Iterator[Cause]:
         yield group
 
 
-def _simplified(failure: Failure, target: Target, settings: Settings) -> Failure:
-    """Without each optional attribute that the fault doesn't need."""
-    for position, node in enumerate(failure.case.model.nodes):
-        schema = schema_of(node.domain, node.op_type, failure.case.model.opsets[node.domain])
-        for name in [a.name for a in node.proto.attribute if schema and not schema.attributes[a.name].required]:
-            case = with_attribute(failure.case, failure.case.model.nodes[position], name, None)
-            try:
-                again = try_case(case, target, settings).failures if _is_valid(case) else []
-            except BadInput:
-                continue
-            failure = next((other for other in again if _symptom(other) == _symptom(failure)), failure)
-    return failure
+def _traits(failure: Failure) -> set[object]:
+    """The attributes that are set, with the values of those that are words, and the output that is wrong.
 
-
-def _is_valid(case: Case) -> bool:
-    try:
-        onnx.checker.check_model(case.model.to_proto(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return False
-    return True
-
-
-def _symptom(failure: Failure) -> tuple[object, ...]:
-    problem = failure.problem
-    wrong_values = problem.judgement is not None and problem.judgement.worst.mismatch is not None
-    return problem.kind, [node.op_type for node in problem.nodes], wrong_values
-
-
-def _traits(failure: Failure) -> set[str | int]:
-    """The names of the attributes that are set, and the position of the output that is wrong."""
-    problem = failure.problem
-    names = [attribute.name for node in problem.nodes for attribute in node.proto.attribute]
-    wrong = problem.judgement.worst.tensor if problem.judgement else None
-    return {*names, *(node.outputs.index(wrong) for node in problem.nodes if wrong in node.outputs)}
-
-
-def _element_type(case: Case) -> np.dtype:
-    """That of the first input, passing over a condition."""
-    types = [tensor.dtype for tensor in tensors_in([*case.feeds.values(), *case.model.weights.values()])]
-    return min(types, key=lambda dtype: dtype.kind == "b", default=FLOAT32)
+    A `mode` counts even where it is left to its default, since each mode has a kernel of its own.
+    """
+    traits: set[object] = {wrong_output(failure)}
+    for node in failure.problem.nodes:
+        given = {attribute.name: attribute.s for attribute in node.proto.attribute}
+        formals = schema.attributes if (schema := schema_in(failure.case, node)) else {}
+        usual = {"mode": formals["mode"].default_value.s} if "mode" in formals else {}
+        traits.update((usual | given).items())
+    return traits
 
 
 def _intricacy(failure: Failure) -> tuple[object, ...]:
     """Plain cases come first, but not tiny ones, which many explanations fit by chance."""
     size = sum(tensor.size for tensor in tensors_in(list(failure.case.feeds.values())))
-    return size < 8, _element_type(failure.case) != FLOAT32, len(_traits(failure)), size
+    attributes = sum(len(node.proto.attribute) for node in failure.problem.nodes)
+    return size < 8, main_type(failure.case) != FLOAT32, attributes, size

@@ -3,20 +3,27 @@
 import atexit
 
 from refinterp.checking.settings import Settings
+from refinterp.conform.probes import Probes
 from refinterp.targets import open_target
 from refinterp.targets.interface import Target
 
-_open: dict[str, Target] = {}
+_open: dict[str, Probes] = {}
+
+
+def probes_of(spec: str, settings: Settings) -> Probes:
+    """They hold the target, and what has been learnt of it."""
+    if spec not in _open:
+        close_targets()
+        target = open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout)
+        _open[spec] = Probes(target)
+    return _open[spec]
 
 
 def opened_target(spec: str, settings: Settings) -> Target:
-    if spec not in _open:
-        close_targets()
-        _open[spec] = open_target(spec, options=settings.options, python=settings.python, timeout=settings.timeout)
-    return _open[spec]
+    return probes_of(spec, settings).target
 
 
 @atexit.register
 def close_targets() -> None:
     while _open:
-        _open.popitem()[1].close()
+        _open.popitem()[1].target.close()

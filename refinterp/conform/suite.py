@@ -1,14 +1,18 @@
 """Which cases there are."""
 
 import difflib
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 import onnx
 
-from refinterp.conform import node_tests
+from refinterp.conform import node_tests, variants
 from refinterp.conform.generators import GENERATORS, generate, opsets_of
-from refinterp.conform.generators.sketch import schema_named, split_name
+from refinterp.conform.generators.registry import blank_sketch
+from refinterp.conform.generators.sketch import Sketch, schema_named, split_name
 from refinterp.errors import BadInput
 from refinterp.judge.case import Case
 from refinterp.oracle.ops.microsoft.schemas import DOMAIN
@@ -16,7 +20,7 @@ from refinterp.oracle.ops.microsoft.schemas import DOMAIN
 _LEAST_CASES, _CASES_PER_CHOICE, _MOST_CASES = 12, 8, 84
 
 
-def select(names: Collection[str], domains: Collection[str] = ()) -> list[str]:
+def select(names: Collection[str], domains: Collection[str] = (), flag: str = "--ops") -> list[str]:
     """The named operators, chains and domains, and the chains made only of those operators.
 
     With no names, ONNX's own operators and those of the vendors' `domains`.
@@ -26,7 +30,7 @@ def select(names: Collection[str], domains: Collection[str] = ()) -> list[str]:
     if not names:
         chosen = {name for name in known if name not in vendors or vendors[name] in domains}
     else:
-        chosen = {each for name in names for each in _meant_by(name, known, vendors)}
+        chosen = {each for name in names for each in _meant_by(name, known, vendors, flag)}
         chosen |= {name for name in known if set(name.split("+")) <= chosen}
     return sorted(chosen, key=lambda name: ("+" in name, name))
 
@@ -37,30 +41,80 @@ def _vendor_of(operator: str) -> str:
     return domain or (DOMAIN if operator in GENERATORS and not onnx.defs.has(name) else "")
 
 
-def _meant_by(name: str, known: Collection[str], vendors: Mapping[str, str]) -> list[str]:
+def _meant_by(name: str, known: Collection[str], vendors: Mapping[str, str], flag: str) -> list[str]:
     """A vendor's operator needs its domain in front only if ONNX has one of the same name."""
     if name in known:
         return [name]
     if found := [operator for operator, domain in vendors.items() if name in (domain, split_name(operator)[1])]:
         return found
     if name in GENERATORS:
-        raise BadInput(f"--ops: the installed onnx {onnx.__version__} does not know {name}; upgrade onnx")
+        raise BadInput(f"{flag}: the installed onnx {onnx.__version__} does not know {name}; upgrade onnx")
     by_lower = {operator.lower(): operator for operator in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     hint = f"did you mean {by_lower[close[0]]}?" if close else "name ONNX operators, as in Conv,MaxPool"
-    raise BadInput(f"--ops: there are no cases for {name!r}; {hint}")
+    raise BadInput(f"{flag}: there are no cases for {name!r}; {hint}")
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A generated case, whose opset and element type are known before it is built."""
+
+    operator: str
+    label: str
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return blank_sketch(self.operator, self._random())
+
+    @cached_property
+    def case(self) -> Case:
+        """It depends only on its operator and its name, so every run and target gets the same."""
+        return generate(self.operator, self._random(), f"case-{self.label}")
+
+    def _random(self) -> Random:
+        return Random(f"{self.operator}-{self.label}")
+
+
+def draws_of(operator: str, seed: int, number: int) -> list[Draw]:
+    indices = range(number) if operator in GENERATORS else ()
+    return [Draw(operator, str(index) + f"-seed{seed}" * bool(seed)) for index in indices]
 
 
 def cases_of(operator: str, seed: int, number: int | None) -> list[Case]:
-    """A generated case depends only on its operator and its name, so every run and target gets the same."""
-    indices = range(number or _default_number(operator)) if operator in GENERATORS else ()
-    labels = [str(index) + f"-seed{seed}" * bool(seed) for index in indices]
-    generated = [generate(operator, Random(f"{operator}-{label}"), f"case-{label}") for label in labels]
-    return node_tests.cases(operator)[:number] + generated
+    """The cases that a target gets if it refuses none."""
+    draws = draws_of(operator, seed, number or default_number(operator))
+    return node_tests.cases(operator)[:number] + [draw.case for draw in draws]
 
 
-def _default_number(operator: str) -> int:
+def cases_named(names: Sequence[str]) -> dict[str, list[Case]]:
+    """From OPERATOR/CASE, by operator. Raises `BadInput`."""
+    found: dict[str, dict[str, Case]] = {}
+    for full in names:
+        first, _, name = full.partition("/")
+        if not first or not name:
+            raise BadInput(f"--case {full!r} is not OPERATOR/CASE, as in Resize/case-12")
+        operator, *_ = select([first], flag="--case")
+        case = case_named(operator, name)
+        found.setdefault(operator, {})[case.model.name] = case
+    return {operator: list(cases.values()) for operator, cases in found.items()}
+
+
+def case_named(operator: str, name: str) -> Case:
+    """Raises `BadInput` if there is none."""
+    plain, vary = variants.parse(name)
+    if operator in GENERATORS and re.fullmatch(r"case-\d+(-seed\d+)?", plain, re.ASCII):
+        return vary(Draw(operator, plain.removeprefix("case-")).case)
+    tests = {case.model.name: case for case in node_tests.cases(operator)}
+    if plain in tests:
+        return vary(tests[plain])
+    examples = difflib.get_close_matches(plain, tests, n=1) or ["case-0" if operator in GENERATORS else min(tests)]
+    raise BadInput(f"--case: {operator} has no case {name!r}; it has, for one, {operator}/{examples[0]}")
+
+
+def default_number(operator: str) -> int:
     """Each attribute and each further input is a choice that an importer can get wrong."""
+    if operator not in GENERATORS:
+        return 0
     if "+" in operator:
         return 2 * _LEAST_CASES
     schema = schema_named(operator, onnx.defs.onnx_opset_version())

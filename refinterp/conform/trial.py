@@ -8,7 +8,7 @@ from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_lowerings
 from refinterp.diagnosis.problem import Problem
 from refinterp.judge.case import Case
-from refinterp.results import Caution
+from refinterp.results import FAULTS, Caution
 from refinterp.targets.interface import Target
 from refinterp.tensors.feeds import Feeds
 
@@ -22,10 +22,16 @@ class Failure:
 
 @dataclass(frozen=True)
 class Trial:
+    case: Case
     failures: list[Failure]
     cautions: list[Caution]
     """On what was imprecise or waived, naming the case. Its awkward values are meant, and get none."""
     sharpness: float | None
+
+    @property
+    def is_refused(self) -> bool:
+        kinds = {failure.problem.kind for failure in self.failures}
+        return "unsupported" in kinds and kinds.isdisjoint(FAULTS)
 
 
 def try_case(case: Case, target: Target, settings: Settings) -> Trial:
@@ -34,4 +40,5 @@ def try_case(case: Case, target: Target, settings: Settings) -> Trial:
     found = examine(subject, runner_for(subject, target), settings.repeat)
     failures = [Failure(case, replace(problem, labels=(case.model.name,))) for problem in found.problems]
     cautions = [*about_lowerings(subject.oracle, found.lowerings), *found.cautions]
-    return Trial(failures, [replace(caution, nodes=(case.model.name,)) for caution in cautions], found.sharpness)
+    named = [replace(caution, nodes=(case.model.name,)) for caution in cautions]
+    return Trial(case, failures, named, found.sharpness)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.segments import segment_of
 from refinterp.model.dtypes import type_name
-from refinterp.model.graph import Node
+from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace, identical, outline, typed
 from refinterp.oracle.expectation import Oracle
+from refinterp.oracle.registry import schema_of
 from refinterp.results import Kind, Place
 from refinterp.targets.interface import Crashed, Hung, TargetFailure
 from refinterp.targets.runner import Runner, returned
@@ -94,6 +95,21 @@ def changed_on_the_way(oracle: Oracle, feeds: Trace, traces: Sequence[Trace]) ->
 def describe_failure(failure: TargetFailure, *, briefly: bool = False) -> str:
     verb = "hangs" if isinstance(failure, Hung) else "crashes" if isinstance(failure, Crashed) else "refuses it"
     return f"the target {verb}: {failure.summary if briefly else failure}"
+
+
+def output_at_fault(problem: Problem) -> str:
+    """The `output_name` of the tensor that is furthest off."""
+    judgement = problem.judgement
+    return output_name(problem.oracle.model, judgement.node, judgement.worst.tensor) if judgement else ""
+
+
+def output_name(model: Model, node: Node, tensor: str) -> str:
+    """The spec's name for an output, such as "Mean", or else its position. Empty if the node has only one."""
+    if len(node.outputs) < 2 or tensor not in node.outputs:
+        return ""
+    schema = schema_of(node.domain, node.op_type, model.opsets.get(node.domain, 0))
+    position = node.outputs.index(tensor)
+    return schema.outputs[position].name if schema and len(schema.outputs) >= len(node.outputs) else str(position)
 
 
 def shown_by(problem: Problem) -> list[str]:

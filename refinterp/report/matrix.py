@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from refinterp.report import wording
 from refinterp.report.wording import Cause
-from refinterp.results import Report, Result
+from refinterp.results import Report, Result, harm_rank
 from refinterp.text import count
 
 STATES = ("right", "wrong", "unsupported", "crashed", "unchecked")
 """What became of a case. Wrong as shipped and nondeterministic count as wrong."""
-URGENCY = ("wrong", "crashed", "not run", "unchecked", "unsupported", "right")
+URGENCY = ("wrong", "crashed", "not run", "unchecked", "partly run", "unsupported", "right")
+"""What became of an operator."""
 _WIDESPREAD = 20
 
 
@@ -27,18 +28,24 @@ class Cell:
 
     @property
     def state(self) -> str:
-        """An operator is unsupported only if the target ran none of its cases."""
+        """An operator is right only if at least half of its cases are, and unsupported only if none ran."""
         tally = self.tally
-        return next((state for state in ("wrong", "crashed", "right", *STATES) if tally[state]), "not run")
+        state = next((state for state in ("wrong", "crashed", "right", *STATES) if tally[state]), "not run")
+        return "partly run" if state == "right" and 2 * tally["right"] < tally.total() else state
 
     @property
     def text(self) -> str:
-        """Such as "20 of 44 wrong"."""
-        return f"{self.tally[self.state]} of {self.result.total} {self.state}" if self.tally else self.state
+        """Such as "20 of 44 wrong, 3 crashed"."""
+        tally, state, total = self.tally, self.state, self.result.total
+        if state == "partly run":
+            return f"only {tally['right']} of {total} judged"
+        crashes = f", {tally['crashed']} crashed" * (state == "wrong" and tally["crashed"] > 0)
+        return f"{tally[state]} of {total} {state}{crashes}" if tally else state
 
     @property
     def brief(self) -> str:
-        return self.state if self.state == "unsupported" else f"{self.tally[self.state] or ''} {self.state}".lstrip()
+        counted = [f"{self.tally[state]} {state}" for state in ("wrong", "crashed") if self.tally[state]]
+        return ", ".join(counted) or (f"{self.tally['right']} right" if self.state == "right" else self.state)
 
     @property
     def faults(self) -> list[Cause]:
@@ -49,11 +56,20 @@ class Cell:
         """The explanations that are faulty readings."""
         return {cause.first.explanation for cause in self.faults if cause.first.behaves_as_if}
 
+    def worst(self, said: Collection[str] = ()) -> Cause | None:
+        """The most harmful cause, if possible other than the explanations that have been `said` already."""
+        return min(self.faults, key=lambda cause: self.rank(cause, said), default=None)
+
+    def rank(self, cause: Cause, said: Collection[str] = ()) -> tuple[bool, int, float]:
+        """A key by which what to fix first sorts first. A chain's wrong node mostly repeats its operator's fault."""
+        repeats = cause.first.explanation in said or ("+" in self.result.model and cause.first.kind != "optimizer")
+        return repeats, harm_rank(cause.first), -len(cause.findings) / self.result.total
+
     def gist(self, said: Collection[str] = ()) -> str:
-        """The cause of the most faults, other than the explanations that have been `said` already."""
-        if not (faults := self.faults):
+        """What the worst cause is."""
+        if (worst := self.worst(said)) is None:
             return self.result.error.partition("\n")[0]
-        first = max(faults, key=lambda cause: (cause.first.explanation not in said, len(cause.findings))).first
+        first = worst.first
         gist = (f"as if {first.behaves_as_if}" if first.behaves_as_if else first.explanation) or (
             f"wrong values {first.attributes}" if first.mismatch else first.message
         )
@@ -69,14 +85,23 @@ class Matrix:
 
     @staticmethod
     def of(report: Report) -> "Matrix":
-        """Results come target by target. One that failed may not know its target's version, so it goes by position."""
-        rows: dict[str, list[Cell]] = {}
+        """Results come target by target. One that failed may not know its target's version, so that can't tell."""
+        columns: list[dict[str, Result]] = []
         for result in report.results:
-            rows.setdefault(result.model, []).append(Cell(result))
-        columns = zip(*rows.values(), strict=True)
-        return Matrix(
-            [max((wording.target_label(cell.result) for cell in column), key=len) for column in columns], rows
-        )
+            if not columns or result.model in columns[-1] or not _is_of(result, columns[-1].values()):
+                columns.append({})
+            columns[-1][result.model] = result
+        rows = {
+            name: [Cell(column.get(name) or Result(name, "", unit="case")) for column in columns]
+            for name in dict.fromkeys(result.model for result in report.results)
+        }
+        return Matrix([max(map(wording.target_label, column.values()), key=len) for column in columns], rows)
+
+    def to_fix(self, index: int) -> list[tuple[str, Cause]]:
+        """A target's causes with their operators, the most harmful first."""
+        said, cells = self.widespread(index), self.column(index)
+        ranked = sorted(((cell, cause) for cell in cells for cause in cell.faults), key=lambda p: p[0].rank(p[1], said))
+        return [(cell.result.model, cause) for cell, cause in ranked]
 
     def widespread(self, index: int) -> dict[str, int]:
         """The explanations that hold for many of a target's operators, such as a lower precision, and for how many."""
@@ -93,6 +118,10 @@ class Matrix:
         return f"{count(len(self.targets), 'target')}: {outcome(map(most_urgent, self.rows.values()))}"
 
 
+def _is_of(result: Result, column: Iterable[Result]) -> bool:
+    return all(other.target == result.target for other in column)
+
+
 def most_urgent(cells: Iterable[Cell]) -> Cell:
     return min(cells, key=lambda cell: URGENCY.index(cell.state))
 
@@ -106,7 +135,8 @@ def outcome(cells: Iterable[Cell]) -> str:
         numbers = {noun: sum(cell.state in states for cell in group) for noun, group in groups.items()}
         if parts := [f"{number} of {count(len(groups[noun]), noun)}" for noun, number in numbers.items() if number]:
             return f"{prefix} in {' and '.join(parts)}"
-    return "nothing was judged"
+    is_any_judged = any(cell.result.judged for group in groups.values() for cell in group)
+    return "no fault in the few cases that ran" if is_any_judged else "nothing was judged"
 
 
 def describe_cases(cells: Iterable[Cell]) -> str:

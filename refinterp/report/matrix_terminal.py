@@ -1,12 +1,12 @@
 """The conformance matrix on one screen: the operators with faults, and the names of as many others as fit."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import onnx
 
 from refinterp.report.matrix import URGENCY, Cell, Matrix, describe_cases, most_urgent
 from refinterp.report.terminal import Line, Page
-from refinterp.results import Report
+from refinterp.results import Report, Result
 from refinterp.text import aligned, printable
 
 _NAME_WIDTH = 24
@@ -21,14 +21,16 @@ class MatrixPage(Page):
         room = height - len(lines) - 2
         if len(ordered) <= room:
             lines += self.rows(matrix.targets, dict(ordered), said)
-            return lines + self.details([r for r in report.results if not r.error], height - len(lines), many=True)
+            results = [cell.result for _, cells in ordered for cell in cells if cell.result.total]
+            notes = self.cut(self.notes(results), max((height - len(lines)) // 3, 1), "more notes")
+            return lines + self.details(results, height - len(lines) - len(notes), many=True) + notes
         shown = sum(bool(most_urgent(cells).faults) for _, cells in ordered[: max(room, 0)])
         while shown and shown + len(self.others(dict(ordered[shown:]))) > room:
             shown -= 1
         return lines + self.rows(matrix.targets, dict(ordered[:shown]), said) + self.others(dict(ordered[shown:]))
 
     def head(self, report: Report, matrix: Matrix) -> list[Line]:
-        lines = self.wrap(f"{report.verdict.upper()}  {matrix.headline}", report.verdict)
+        lines = self.headline(report, matrix.headline)
         for index, target in enumerate(matrix.targets):
             label = f"{target}: " * (len(matrix.targets) > 1)
             lines += self.wrap(label + describe_cases(matrix.column(index)), indent=2, most=1)
@@ -45,13 +47,28 @@ class MatrixPage(Page):
 
     def rows(self, targets: list[str], rows: Mapping[str, list[Cell]], said: Collection[str]) -> list[Line]:
         crowded = len(targets) > 2  # the lines above give the versions
-        table = [["operator", *(target.partition(" ")[0] if crowded else target for target in targets), ""]]
+        names = [printable(target.partition(" ")[0] if crowded else target, 30) for target in targets]
+        table = [["operator", *names, *["harm", ""] * (len(targets) == 1)]]
         for name, cells in rows.items():
-            gist = cells[0].gist(said) if len(cells) == 1 else ""
+            gist = [_harm(cells, said), cells[0].gist(said)] if len(cells) == 1 else []
             texts = [cell.brief if crowded else cell.text for cell in cells]
-            table.append([printable(_as_in_ops(name), _NAME_WIDTH), *texts, gist])
+            table.append([printable(_as_in_ops(name), _NAME_WIDTH), *texts, *gist])
+        if len(targets) == 1 and not any(row[-2] for row in table[1:]):
+            table = [[*row[:-2], row[-1]] for row in table]
         header, *body = (line for text in aligned(table) for line in self.wrap(text, indent=2, most=1))
         return [Line(), Line(header.text, "dim"), *body] if body else []
+
+    def notes(self, results: Sequence[Result]) -> list[Line]:
+        """A note that doesn't hold for every result names its operators."""
+        holders: dict[str, list[Result]] = {}
+        for result in results:
+            for note in result.notes:
+                holders.setdefault(note, []).append(result)
+        lines, is_of_several = [], len({result.target for result in results}) > 1
+        for note, some in holders.items():
+            names = ", ".join(_as_in_ops(each.model) + f" on {each.target}" * is_of_several for each in some)
+            lines += self.wrap(f"note{f' ({names})' * (len(some) < len(results))}: {note}", "dim", most=3)
+        return [Line(), *lines] if lines else []
 
     def others(self, rows: Mapping[str, list[Cell]]) -> list[Line]:
         """The names of the remaining operators, by their state."""
@@ -64,14 +81,17 @@ class MatrixPage(Page):
         return lines + self.wrap("--ops NAME shows an operator's causes, and --html FILE all of them", "dim", indent=2)
 
 
+def _harm(cells: Sequence[Cell], said: Collection[str]) -> str:
+    worst = cells[0].worst(said)
+    return (worst and worst.first.harm) or ""
+
+
 def _as_in_ops(operator: str) -> str:
     """As `--ops` takes it: with a vendor's domain only if ONNX has an operator of the same name."""
     name = operator.rpartition(".")[2]
     return operator if "+" in operator or onnx.defs.has(name) else name
 
 
-def _urgency(cell: Cell, said: Collection[str]) -> tuple[int, bool, int]:
-    """The more faults the earlier. A chain's wrong node mostly repeats its operator's fault, so that comes late."""
-    news = [cause for cause in cell.faults if cause.first.explanation not in said]
-    repeats = not news or ("+" in cell.result.model and all(cause.first.kind == "wrong" for cause in news))
-    return URGENCY.index(cell.state), repeats, -sum(len(cause.findings) for cause in news)
+def _urgency(cell: Cell, said: Collection[str]) -> tuple[object, ...]:
+    worst = cell.worst(said)
+    return (0, *cell.rank(worst, said)) if worst else (URGENCY.index(cell.state),)

@@ -41,11 +41,20 @@ def render(
     height: int | None = 24,
     colour: bool = False,
     layout: "type[Page] | None" = None,
+    unfinished: str = "",
 ) -> str:
-    """With no `height` nothing is left out. Without `colour` this is plain text, fit for a log or a test's failure."""
+    """With no `height` nothing is left out. Without `colour` this is plain text, fit for a log or a test's failure.
+
+    `unfinished` says how far an interrupted run got.
+    """
     page = (layout or Page)(width, is_whole=height is None)
     height = height or sys.maxsize
     lines = page.changes(comparison, height // 3) if comparison else []
+    if unfinished:
+        lines += page.wrap(f"INTERRUPTED  {unfinished}; the same command resumes", "incomplete")
+        page.lead = "So far,"
+    elif comparison and comparison.verdict != "fail" and report.verdict != comparison.verdict:
+        page.lead = "With what the baseline excuses,"
     lines += page.report(report, height - 1 - len(lines))  # one line is left for the prompt
     return "\n".join(f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if colour and style else text for text, style in lines)
 
@@ -55,6 +64,13 @@ class Page:
 
     def __init__(self, width: int, *, is_whole: bool = False) -> None:
         self.width, self.is_whole = width, is_whole
+        self.lead = ""
+        """Stands in place of the report's verdict, where that is not the command's."""
+
+    def headline(self, report: Report, text: str) -> list[Line]:
+        if self.lead:
+            return self.wrap(f"{self.lead} {text}")
+        return self.wrap(f"{report.verdict.upper()}  {text}", report.verdict)
 
     def wrap(self, text: str, style: str = "", *, indent: int = 0, hang: int = 2, most: int = 2) -> list[Line]:
         lines = textwrap.wrap(
@@ -71,7 +87,7 @@ class Page:
 
     def report(self, report: Report, height: int) -> list[Line]:
         results, many = report.results, len(wording.models_of(report)) > 1
-        head = self.wrap(f"{report.verdict.upper()}  {wording.headline(report)}", report.verdict)
+        head = self.headline(report, wording.headline(report))
         footer = self.footer(results, many)
         cautions = self.cut(
             self.cautions(report, many), height // (2 if report.verdict == "pass" else 4), "more cautions"

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from refinterp.results import ORIGINAL, RECORDING, Caution, Finding, Kind, Mismatch, Place, Report, Result, Worst
+from refinterp.results import ORIGINAL, RECORDING, Caution, Finding, Harm, Kind, Mismatch, Place, Report, Result, Worst
 from refinterp.sweep.baseline import Comparison
 from refinterp.text import NAME_LIMIT, count, percent, printable
 
@@ -17,6 +17,15 @@ _STATES: dict[Kind, str] = {
     "crashed": "crashed",
     "unsupported": "unsupported",
     "unchecked": "unchecked",
+}
+HARMS: dict[Harm, str] = {
+    "defaults": "silently wrong on defaults",
+    "attributes": "silently wrong with attributes",
+    "types": "silently wrong in a rarer type",
+    "shape": "wrong shape or type",
+    "crash": "crashes or fails",
+    "slight": "slightly off",
+    "disputed": "disputable",
 }
 
 
@@ -70,6 +79,7 @@ class Cause:
             *(describe_mismatch(first.mismatch) if first.mismatch else ()),
             f"the target {first.explanation}" if first.behaves_as_if and is_of_target else first.explanation,
             ": ".join(filter(None, [_input_sets(self.findings), first.trigger])),
+            first.harm and f"harm: {HARMS[first.harm]}",
             first.caveat and f"caveat: {first.caveat}",
             next((finding.impact for finding in self.findings if finding.impact), ""),
             *_remedies(self.findings),

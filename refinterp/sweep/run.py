@@ -1,17 +1,25 @@
 """Runs many tasks, here or elsewhere, and picks up where an interrupted run stopped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 from refinterp import progress
-from refinterp.results import Report
+from refinterp.results import Report, Result
 from refinterp.sweep.cluster import run_on_cluster
 from refinterp.sweep.journal import Journal
 from refinterp.sweep.processes import run_in_processes
 from refinterp.sweep.tasks import Finished, Task
 
 _unsaved: ContextVar[list[Journal] | None] = ContextVar("the journals of results that are not saved yet", default=None)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A sweep was stopped after `done` of its `total` tasks, which gave the report."""
+
+    def __init__(self, report: Report, done: int, total: int) -> None:
+        super().__init__()
+        self.report, self.done, self.total = report, done, total
 
 
 @contextmanager
@@ -43,16 +51,23 @@ def sweep(tasks: Sequence[Task], command: str, *, jobs: int = 1, scheduler: str 
         finished = run_in_processes(pending, jobs)
     else:
         finished = _run_here(pending, len(done))
-    with closing(finished):
-        progress.working("checking", len(done), len(tasks))
-        for index, results in finished:
-            journal.record(pending[index], results)
-            done[waiting[index]] = results
+    try:
+        with closing(finished):
             progress.working("checking", len(done), len(tasks))
+            for index, results in finished:
+                journal.record(pending[index], results)
+                done[waiting[index]] = results
+                progress.working("checking", len(done), len(tasks))
+    except KeyboardInterrupt:
+        raise Interrupted(_in_order(done), len(done), len(tasks)) from None
     if (unsaved := _unsaved.get()) is None:
         journal.remove()
     else:
         unsaved.append(journal)
+    return _in_order(done)
+
+
+def _in_order(done: Mapping[int, Sequence[Result]]) -> Report:
     return Report(tuple(result for _, results in sorted(done.items()) for result in results))
 
 

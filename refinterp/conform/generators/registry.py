@@ -47,14 +47,19 @@ def generator(names: str, *, only_floats: bool = False, types: Sequence[type] = 
 
 
 def generate(operator: str, random: Random, name: str = "case") -> Case:
+    sketch = blank_sketch(operator, random)
+    GENERATORS[operator].draw(sketch)
+    return sketch.finish(name)
+
+
+def blank_sketch(operator: str, random: Random) -> Sketch:
+    """It has its opset and its element type, and no node yet."""
     entry, parts = GENERATORS[operator], operator.split("+")
     opset = random.choice(opsets_of(operator))
     types = [t for t in entry.types if t in allowed_types(parts[0], opset)]
     types = [t for t in types if all(t in allowed_types(part, opset) for part in parts)] or types
     dtype = np.float32 if np.float32 in types and random.random() < _FLOAT32_SHARE else random.choice(types)
-    sketch = Sketch(random, operator, opset, np.dtype(dtype))
-    entry.draw(sketch)
-    return sketch.finish(name)
+    return Sketch(random, operator, opset, np.dtype(dtype))
 
 
 @cache

@@ -73,7 +73,7 @@ def _fill(runner: Runner, case: Case, folder: Path, problem: Problem, finding: F
         write_npz(folder / "inputs.npz", problem.feeds)
     loader = target.write_loader(model, folder, optimize=problem.needs_optimiser)
     (folder / "reproduce.py").write_text(script_for(problem, loader), encoding="utf-8")
-    (folder / "report.md").write_text(bug_report(runner, case, problem, finding), encoding="utf-8")
+    (folder / "report.md").write_text(bug_report(runner, case, problem, finding, loader), encoding="utf-8")
     status = target.run_script([str(folder / "reproduce.py")])
     return status == 1 or (problem.kind == "crashed" and status != 0)
 

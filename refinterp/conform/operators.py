@@ -1,0 +1,61 @@
+"""One operator on one target."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from refinterp import progress
+from refinterp.checking.settings import Settings
+from refinterp.conform.batches import try_cases
+from refinterp.conform.budget import Plan, spend
+from refinterp.conform.causes import findings_of
+from refinterp.conform.opened import probes_of
+from refinterp.conform.suite import case_named
+from refinterp.conform.trial import Trial
+from refinterp.oracle.kernels.cpu import describe_cpu
+from refinterp.results import Finding, NodeScore, Result, bluntest, merged
+
+
+def judge_operator(spec: str, settings: Settings, plan: Plan, operator: str, names: Sequence[str]) -> list[Result]:
+    """With `names`, only those cases. There is no result if the limits that were told leave no case."""
+    probes = probes_of(spec, settings)
+    target = probes.target
+    target.notes.clear()
+    if settings.repro is not None:
+        settings = replace(settings, repro=settings.repro / folder_name(spec) / operator)
+    with progress.listening(progress.Listener()):
+        if names:
+            cases, limits = [case_named(operator, name) for name in names], list[str]()
+            groups = (cases[at : at + (plan.batch or 1)] for at in range(0, len(cases), plan.batch or 1))
+            trials = [trial for group in groups for trial in try_cases(group, target, settings)]
+        else:
+            trials, limits = spend(operator, plan, probes, settings)
+        findings, notes = findings_of([failure for trial in trials for failure in trial.failures], target, settings)
+    scores = tuple(_score(trial, operator, findings) for trial in trials)
+    result = Result(
+        operator,
+        target.name,
+        target.version,
+        judged=sum(score.status not in ("crashed", "unsupported", "unchecked") for score in scores),
+        total=len(trials),
+        unit="case",
+        findings=tuple(findings),
+        notes=(*limits, *notes, *target.notes),
+        settings=dict(target.settings),
+        cpu=describe_cpu(),
+        scores=scores,
+        sharpness=bluntest(trial.sharpness for trial in trials),
+        cautions=merged(caution for trial in trials for caution in trial.cautions),
+    )
+    return [result] if trials else []
+
+
+def folder_name(spec: str) -> str:
+    """A command's words may hold slashes."""
+    return re.sub(r"[^\w.@]+", "-", spec)[:100]
+
+
+def _score(trial: Trial, operator: str, findings: Sequence[Finding]) -> NodeScore:
+    name = trial.case.model.name
+    own = sorted((finding for finding in findings if finding.nodes == (name,)), key=lambda f: not f.is_fault)
+    return NodeScore(name, operator, own[0].kind if own else "right", sharpness=trial.sharpness)
