@@ -60,10 +60,10 @@ class Cell:
         """The most harmful cause, if possible other than the explanations that have been `said` already."""
         return min(self.faults, key=lambda cause: self.rank(cause, said), default=None)
 
-    def rank(self, cause: Cause, said: Collection[str] = ()) -> tuple[bool, int, float]:
+    def rank(self, cause: Cause, said: Collection[str] = ()) -> tuple[bool, int, bool, float]:
         """A key by which what to fix first sorts first. A chain's wrong node mostly repeats its operator's fault."""
         repeats = cause.first.explanation in said or ("+" in self.result.model and cause.first.kind != "optimizer")
-        return repeats, harm_rank(cause.first), -len(cause.findings) / self.result.total
+        return repeats, harm_rank(cause.first), cause.first.kind == "crashed", -len(cause.findings) / self.result.total
 
     def gist(self, said: Collection[str] = ()) -> str:
         """What the worst cause is."""
