@@ -13,6 +13,8 @@ Harm: TypeAlias = Literal["defaults", "attributes", "types", "shape", "crash", "
 Scalar: TypeAlias = float | int | bool | str
 
 FAULTS: tuple[Kind, ...] = ("wrong", "conversion", "optimizer", "nondeterministic", "crashed")
+GRAPHS = "graphs"
+"""In a report of `conform`, the `model` of the random graphs' result."""
 RECORDING = "recorded"
 """In the name of a target that is a recording, what stands before the colon."""
 ORIGINAL = "original"

@@ -32,6 +32,12 @@ Cases = Annotated[
         "[default: more for an operator with more attributes, and every node test]",
     ),
 ]
+Graphs = Annotated[
+    int,
+    options.option(
+        "--graphs", metavar="N", min=0, max=10**7, help="Run N random graphs. Operators too only with --ops or --cases."
+    ),
+]
 Named = Annotated[
     list[str] | None,
     options.option("--case", metavar="OPERATOR/CASE", help="Only this case, such as Resize/case-12. Repeat it."),
@@ -68,6 +74,7 @@ def conform(
     targets: Targets = None,
     operators: Operators = None,
     cases: Cases = None,
+    graphs: Graphs = 0,
     named: Named = None,
     export: Export = None,
     opsets: Opsets = None,
@@ -106,13 +113,19 @@ def conform(
         _items("--types", types, "type", "float32,int64"),
         _items("--constant", constant, "operand", "Pad.pads"),
     )
-    if named and (names or cases or seed or any(told)):
-        raise BadInput("--case names its cases in full; drop --ops, --cases, --seed, --opsets, --types and --constant")
+    if named and (names or cases or graphs or any(told)):
+        raise BadInput(
+            "--case names its cases in full; drop --ops, --cases, --graphs, --opsets, --types and --constant"
+        )
+    if named and seed and not any(name.startswith("graphs/") for name in named):
+        raise BadInput(f"the name of an operator's case holds its seed, as in case-3-seed{seed}; drop --seed")
+    if graphs and not (names or cases) and (batch or any(told)):
+        raise BadInput("--opsets, --types, --constant and --batch are for the operators' cases, and not for --graphs")
     if export:
         of_a_run = targets, batch, computes_in, strict, json, html, junit, repro, baseline, framework_options, python
         if not named or any(of_a_run) or timeout or scheduler:
             raise BadInput("--export runs no target; give it one --case or more, and no other flag")
-        return _export(named, export)
+        return _export(named, seed, export)
     if repro:
         require_writable_folder("--repro", repro)
     reports = Reports(list, json=json, html=html, junit=junit, strict=strict, baseline=baseline)
@@ -132,6 +145,7 @@ def conform(
             limits=Limits.of(*told),
             batch=batch,
             named=named or (),
+            graphs=graphs,
         )
         return reports.deliver(report, MatrixPage, "conform.html.j2")
 
@@ -143,10 +157,9 @@ def _items(flag: str, lists: list[str] | None, noun: str, example: str) -> list[
     return items
 
 
-def _export(named: list[str], root: Path) -> int:
+def _export(named: list[str], seed: int, root: Path) -> int:
     from refinterp.conform.export import export_cases
-    from refinterp.conform.suite import cases_named
 
-    for folder in export_cases(cases_named(named), root):
+    for folder in export_cases(named, seed, root):
         console.show(printable(f"wrote {folder}"))
     return 0

@@ -1,6 +1,5 @@
 """One operator on one target."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,8 +8,8 @@ from refinterp.checking.settings import Settings
 from refinterp.conform.batches import try_cases
 from refinterp.conform.budget import Plan, spend
 from refinterp.conform.causes import findings_of
-from refinterp.conform.opened import probes_of
-from refinterp.conform.suite import case_named
+from refinterp.conform.naming import case_named
+from refinterp.conform.opened import folder_name, probes_of
 from refinterp.conform.trial import Trial
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import Finding, NodeScore, Result, bluntest, merged
@@ -48,11 +47,6 @@ def judge_operator(spec: str, settings: Settings, plan: Plan, operator: str, nam
         cautions=merged(caution for trial in trials for caution in trial.cautions),
     )
     return [result] if trials else []
-
-
-def folder_name(spec: str) -> str:
-    """A command's words may hold slashes."""
-    return re.sub(r"[^\w.@]+", "-", spec)[:100]
 
 
 def _score(trial: Trial, operator: str, findings: Sequence[Finding]) -> NodeScore:

@@ -1,15 +1,14 @@
 """Which cases there are."""
 
 import difflib
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
 
 import onnx
 
-from refinterp.conform import node_tests, variants
+from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate, opsets_of
 from refinterp.conform.generators.registry import blank_sketch
 from refinterp.conform.generators.sketch import Sketch, schema_named, split_name
@@ -84,31 +83,6 @@ def cases_of(operator: str, seed: int, number: int | None) -> list[Case]:
     """The cases that a target gets if it refuses none."""
     draws = draws_of(operator, seed, number or default_number(operator))
     return node_tests.cases(operator)[:number] + [draw.case for draw in draws]
-
-
-def cases_named(names: Sequence[str]) -> dict[str, list[Case]]:
-    """From OPERATOR/CASE, by operator. Raises `BadInput`."""
-    found: dict[str, dict[str, Case]] = {}
-    for full in names:
-        first, _, name = full.partition("/")
-        if not first or not name:
-            raise BadInput(f"--case {full!r} is not OPERATOR/CASE, as in Resize/case-12")
-        operator, *_ = select([first], flag="--case")
-        case = case_named(operator, name)
-        found.setdefault(operator, {})[case.model.name] = case
-    return {operator: list(cases.values()) for operator, cases in found.items()}
-
-
-def case_named(operator: str, name: str) -> Case:
-    """Raises `BadInput` if there is none."""
-    plain, vary = variants.parse(name)
-    if operator in GENERATORS and re.fullmatch(r"case-\d+(-seed\d+)?", plain, re.ASCII):
-        return vary(Draw(operator, plain.removeprefix("case-")).case)
-    tests = {case.model.name: case for case in node_tests.cases(operator)}
-    if plain in tests:
-        return vary(tests[plain])
-    examples = difflib.get_close_matches(plain, tests, n=1) or ["case-0" if operator in GENERATORS else min(tests)]
-    raise BadInput(f"--case: {operator} has no case {name!r}; it has, for one, {operator}/{examples[0]}")
 
 
 def default_number(operator: str) -> int:

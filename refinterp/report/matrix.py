@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from refinterp.report import wording
 from refinterp.report.wording import Cause
-from refinterp.results import Report, Result, harm_rank
+from refinterp.results import GRAPHS, Report, Result, harm_rank
 from refinterp.text import count
 
 STATES = ("right", "wrong", "unsupported", "crashed", "unchecked")
@@ -63,7 +63,8 @@ class Cell:
     def rank(self, cause: Cause, said: Collection[str] = ()) -> tuple[bool, int, bool, float]:
         """A key by which what to fix first sorts first. A chain's wrong node mostly repeats its operator's fault."""
         repeats = cause.first.explanation in said or ("+" in self.result.model and cause.first.kind != "optimizer")
-        return repeats, harm_rank(cause.first), cause.first.kind == "crashed", -len(cause.findings) / self.result.total
+        order = -len(cause.findings) / self.result.total if cause.first.harm else cause.first.cause
+        return repeats, harm_rank(cause.first), cause.first.kind == "crashed", order
 
     def gist(self, said: Collection[str] = ()) -> str:
         """What the worst cause is."""
@@ -128,14 +129,18 @@ def most_urgent(cells: Iterable[Cell]) -> Cell:
 
 def outcome(cells: Iterable[Cell]) -> str:
     """Such as "faults in 41 of 200 operators and 3 of 29 chains"."""
-    groups: dict[str, list[Cell]] = {}
+    groups: dict[str, list[str]] = {}
+    is_any_judged = False
     for cell in cells:
-        groups.setdefault("chain" if "+" in cell.result.model else "operator", []).append(cell)
+        is_any_judged |= cell.result.judged > 0
+        if cell.result.model == GRAPHS:
+            groups["graph"] = list(cell.tally.elements())
+        else:
+            groups.setdefault("chain" if "+" in cell.result.model else "operator", []).append(cell.state)
     for prefix, states in ("faults", ("wrong", "crashed")), ("no fault", ("right",)):
-        numbers = {noun: sum(cell.state in states for cell in group) for noun, group in groups.items()}
-        if parts := [f"{number} of {count(len(groups[noun]), noun)}" for noun, number in numbers.items() if number]:
+        numbers = {noun: sum(state in states for state in group) for noun, group in groups.items()}
+        if parts := [f"{number:,} of {count(len(groups[noun]), noun)}" for noun, number in numbers.items() if number]:
             return f"{prefix} in {' and '.join(parts)}"
-    is_any_judged = any(cell.result.judged for group in groups.values() for cell in group)
     return "no fault in the few cases that ran" if is_any_judged else "nothing was judged"
 
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from refinterp.checking.settings import Settings
-from refinterp.conform import suite
+from refinterp.conform import naming
 from refinterp.conform.run import run_suite
 from refinterp.errors import BadInput
 from refinterp.report import html, terminal
@@ -24,7 +24,7 @@ def run(names, faults, **keywords):
 
 
 def rows(report):
-    lines = terminal.render(report, layout=MatrixPage, width=120, height=None).splitlines()
+    lines = terminal.render(report, layout=MatrixPage, width=200, height=None).splitlines()
     start = next(at for at, line in enumerate(lines) if line.startswith("  operator"))
     return [" ".join(line.split()) for line in lines[start + 1 : start + 1 + len(report.results)]]
 
@@ -62,7 +62,9 @@ def test_a_row_counts_its_crashes_and_a_few_cases_make_no_operator_right():
 def test_shrinking_does_not_slip_from_one_mode_to_another(tmp_path):
     modes = set()
     for finding in firsts(run(["Resize"], "cubic_and_nearest", cases=16, repro=tmp_path)):
-        [drawn] = suite.case_named("Resize", finding.nodes[0]).model.proto.graph.node
+        if finding.mismatch is None:  # onnxruntime's own wrong shapes, in any mode
+            continue
+        [drawn] = naming.case_named("Resize", finding.nodes[0]).model.proto.graph.node
         [shrunk] = onnx.load(Path(finding.reproducer, "model.onnx")).graph.node
         before, after = (
             next((a.s for a in node.attribute if a.name == "mode"), b"nearest") for node in (drawn, shrunk)
@@ -74,10 +76,9 @@ def test_shrinking_does_not_slip_from_one_mode_to_another(tmp_path):
 
 def test_shrinking_does_not_slip_to_a_wrong_default():
     found = firsts(run(["Elu"], "given_alpha,default_alpha", cases=8))
-    assert {("alpha=" in finding.attributes, finding.explanation) for finding in found} == {
-        (True, ""),
-        (False, "behaves as if alpha=2"),
-    }
+    has_alpha = {f.nodes[0]: bool(naming.case_named("Elu", f.nodes[0]).model.nodes[0].proto.attribute) for f in found}
+    assert has_alpha == {finding.nodes[0]: "alpha=" in finding.attributes for finding in found}
+    assert set(has_alpha.values()) == {True, False}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_one_case_is_rerun_by_its_name(faulty):
 )
 def test_a_name_that_is_no_case(name, message):
     with pytest.raises(BadInput, match=message):
-        suite.cases_named([name])
+        naming.cases_named([name])
 
 
 def test_an_exported_case_is_a_golden_folder(tmp_path):

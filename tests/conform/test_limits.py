@@ -3,7 +3,7 @@
 import pytest
 
 from refinterp.checking.settings import Settings
-from refinterp.conform import suite
+from refinterp.conform import naming
 from refinterp.conform.limits import Limits, main_type
 from refinterp.conform.run import run_suite
 from refinterp.errors import BadInput
@@ -46,7 +46,7 @@ def test_limits_that_are_told_cost_no_refusal():
     result = conform("Pad", {"opsets": "12,13,14", "types": "FLOAT", "constant": "1"}, cases=12, limits=limits)
     assert (result.verdict, result.total) == ("pass", 12)
     for name in named(result, "right"):
-        case = suite.case_named("Pad", name)
+        case = naming.case_named("Pad", name)
         assert case.model.opsets[""] in (12, 13, 14) and main_type(case) == "float32"
         assert case.model.nodes[0].inputs[1] in case.model.weights
 

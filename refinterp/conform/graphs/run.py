@@ -10,21 +10,19 @@ from refinterp.checking.settings import Settings
 from refinterp.conform.graphs.causes import findings_of, numbered
 from refinterp.conform.graphs.growth import random_graph
 from refinterp.conform.graphs.obstacles import Obstacles
-from refinterp.conform.opened import opened_target
+from refinterp.conform.opened import folder_name, opened_target
 from refinterp.conform.trial import Trial, try_case
 from refinterp.oracle.kernels.cpu import describe_cpu
-from refinterp.results import Finding, NodeScore, Result, bluntest, merged
+from refinterp.results import GRAPHS, Finding, NodeScore, Result, bluntest, merged
 from refinterp.sweep.tasks import Task
 
-GRAPHS = "graphs"
-"""The `model` of a joined result. That of a chunk's result begins with it."""
 CHUNK = 100
 
 
 def graph_tasks(spec: str, settings: Settings, numbers: Sequence[int], fingerprint: str = "") -> list[Task]:
     """A task for each chunk of the graphs. Its one result has the task's `model`, such as "graphs 0-99"."""
     if settings.repro is not None:
-        settings = replace(settings, repro=settings.repro / spec.replace(":", "-") / GRAPHS)
+        settings = replace(settings, repro=settings.repro / folder_name(spec) / GRAPHS)
     chunks = [numbers[start : start + CHUNK] for start in range(0, len(numbers), CHUNK)]
     work = partial(_test_chunk, spec, settings, uuid4())
     return [Task(_name_of(chunk), (spec,), partial(work, chunk), fingerprint) for chunk in chunks]
@@ -68,7 +66,7 @@ def _test_chunk(spec: str, settings: Settings, run: UUID, numbers: Sequence[int]
             graph = random_graph(settings.seed, number)
             rest, findings = obstacles.cleared(graph)
             left_out += findings
-            trials[graph.model.name] = trial = try_case(rest, target, settings) if rest else Trial([], [], None)
+            trials[graph.model.name] = trial = try_case(rest, target, settings) if rest else Trial(graph, [], [], None)
             obstacles.learn(rest or graph, trial.failures)
         failures = [failure for trial in trials.values() for failure in trial.failures]
         findings, notes = findings_of(failures, target, settings, _reproduced(run))
