@@ -137,9 +137,9 @@ class Seedling(Sketch):
     def fitting(self, x: str) -> list[int]:
         """A shape that broadcasts with `x`. Some make the result larger than `x`, or give it more axes."""
         dims = self.dims(x)
-        if not dims or self.chance(0.2):
-            return [1] * self.pick(0, 0, 1, len(dims), len(dims) + 1)
-        if self.chance(0.12):
+        if not dims or self.chance(0.25):
+            return [1] * self.pick(0, 1, len(dims), len(dims) + 1)
+        if self.chance(0.2):
             return [self.pick(1, 2)] * self.chance() + [self.pick(1, side if side > 1 else self._side) for side in dims]
         if self.chance(0.65):
             return self.along(x, self.pick(1, -1, self.between(0, len(dims) - 1)))
@@ -158,7 +158,7 @@ class Seedling(Sketch):
         if not self.slipped():
             return self.array(np.full([1] * self.pick(0, 0, 0, 1), value))
         other = self.pick(value * 1.25 or 0.25, value * 1.02 or 0.02, -value or 1, value + 1)
-        if self.chance():
+        if self.chance(0.4):
             return self.array(other)
         array = self.array(np.full(self.fitting(x), value))
         if array.size > 1 and self.chance():

@@ -1,6 +1,7 @@
 """Elementwise arithmetic and reductions that invite simplification, rightly or not."""
 
 import numpy as np
+from onnx import numpy_helper
 
 from refinterp.conform.graphs.motifs.registry import motif
 from refinterp.conform.graphs.seedling import Seedling
@@ -65,13 +66,16 @@ def neutral_constant(g: Seedling, x: str) -> str:
 def computed_constant(g: Seedling, x: str) -> str:
     """An operand that has to be folded first."""
     shape = g.fitting(x) or [1]
-    match g.between(0, 3):
+    match g.between(0, 4):
         case 0:
             constant = g.add("Transpose", g.factor(shape[::-1]))
         case 1:
             constant = g.add("Expand", g.factor(g.broadcastable(shape)), shape=shape)
         case 2:
             constant = g.add(g.pick("Neg", "Abs", "Reciprocal", "Exp"), g.factor(shape))
+        case 3:
+            value = numpy_helper.from_array(g.array([g.pick(0, 1, 1, -2.5)]))
+            constant = g.add("ConstantOfShape", g.add("Shape", x) if g.chance() else np.array(shape), value=value)
         case _:
             constant = g.add(g.pick("Sub", "Mul", "Div"), g.factor(shape), g.factor(g.broadcastable(shape)))
     return g.binary(g.pick("Add", "Mul", "Sub"), x, constant)

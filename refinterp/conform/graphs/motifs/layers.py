@@ -86,6 +86,8 @@ def padded_window(g: Seedling, x: str) -> str:
     """Padding can go into the window's own only if that treats it as zeros, and if it is of the spatial axes alone."""
     rank = g.rank(x)
     pads = [g.between(0, 1) if index % rank > 1 or g.slipped() else 0 for index in range(2 * rank)]
+    if g.slipped():
+        pads[g.between(0, 2 * rank - 1)] = -1
     mode = g.pick("edge", "reflect") if g.slipped() and min(g.dims(x)) > 1 else g.maybe("constant")
     x = g.add("Pad", x, pads=pads, mode=mode, constant_value=g.array(1) if g.slipped() else g.maybe(g.array(0)))
     return g.pick(_convolve, pool, pool)(g, x)
@@ -136,13 +138,15 @@ def _turned(g: Seedling, x: str) -> str:
 @motif(5, (1, *_MATRICES))
 def product(g: Seedling, x: str) -> str:
     """With a weight or an activation on either side, which may be a vector or have a batch."""
-    if g.chance(0.4):
-        x = g.pick(_scaled, with_constant, _turned if g.rank(x) > 1 else _scaled)(g, x)
+    if g.chance(0.3):
+        x = g.pick(_scaled, with_constant)(g, x)
+    if g.rank(x) > 1 and g.chance(0.35):
+        x = _turned(g, x)
     dims, [side] = g.dims(x), g.sides(1)
     is_left = len(dims) == 1 or g.chance(0.8)
     inner = dims[-1 if is_left else -2]
     shape = [inner, side] if is_left else [side, inner]
-    shape = g.pick(shape, shape, shape, shape, [inner], [*g.broadcastable(dims[:-2]), *shape], [1, *shape])
+    shape = g.pick(shape, shape, shape, [inner], [*g.broadcastable(dims[:-2]), *shape], [1, *shape])
     if len(shape) > 1 and g.chance(0.25):
         *batch, rows, columns = range(len(shape))
         other = g.given(g.plain([*shape[:-2], shape[-1], shape[-2]]))
@@ -152,6 +156,18 @@ def product(g: Seedling, x: str) -> str:
     other = _scaled(g, other) if g.chance(0.1) else other
     y = g.add("MatMul", x, other) if is_left else g.add("MatMul", other, x)
     return _followed(g, _scaled(g, y) if g.chance(0.2) else y)
+
+
+@motif(0.7, (2, 3, 4))
+def einsum(g: Seedling, x: str) -> str:
+    """Runtimes turn it into transposes, reductions and a product."""
+    left = "abcd"[: g.rank(x)]
+    sides = dict(zip(left + "e", g.dims(x) + g.sides(1), strict=True))
+    right = g.random.sample(list(sides), g.between(1, 3))
+    letters = sorted({*left, *right})
+    result = g.random.sample(letters, g.between(1, len(letters) - 1))
+    other = g.given(g.plain([sides[letter] for letter in right]))
+    return _followed(g, g.add("Einsum", x, other, equation=f"{left},{''.join(right)}->{''.join(result)}"))
 
 
 @motif(3, (2,))

@@ -205,6 +205,32 @@ def pad(g: Seedling, x: str) -> str:
     return x
 
 
+@motif(1, (2, 3, 4))
+def stack(g: Seedling, x: str) -> str:
+    """Along a new axis, which is then often merged with a neighbour, as in repeating or interleaving."""
+    dims, axis = g.dims(x), g.between(0, g.rank(x))
+    y = g.add("Unsqueeze", x, axes=[g.index(axis, len(dims) + 1)])
+    if g.chance():
+        y = g.add("Concat", y, g.add("Unsqueeze", g.pick(x, g.other(x)), axes=[axis]), axis=axis)
+    else:
+        y = g.add("Expand", y, shape=[*dims[:axis], 2, *dims[axis:]])
+    dims[g.pick(max(axis - 1, 0), min(axis, len(dims) - 1))] *= 2
+    return g.reshape(y, dims) if g.chance(0.7) else y
+
+
+@motif(0.7, _SEVERAL_AXES)
+def unstack(g: Seedling, x: str) -> str:
+    """And stack again, along the same axis or another."""
+    axis, new_axis = g.axis(g.rank(x)), g.axis(g.rank(x))
+    if (side := g.dims(x)[axis]) > 4:
+        raise Unfit
+    parts = [
+        g.add("Squeeze", y, axes=[axis]) for y in g.add_parts("Split", x, outputs=side, axis=axis, split=[1] * side)
+    ]
+    parts = [g.add("Unsqueeze", y, axes=[new_axis]) for y in (parts[::-1] if g.slipped() else parts)]
+    return g.add("Concat", *parts, axis=new_axis)
+
+
 @motif(0.7)
 def tile(g: Seedling, x: str) -> str:
     y = g.add("Tile", x, repeats=[g.pick(1, 1, 2) for _ in g.dims(x)])

@@ -100,3 +100,26 @@ def quantized(g: Seedling, x: str) -> str:
             g, y
         )
     return _requantized(g, y, grid if g.chance() else _grid(g, dtype)) if g.chance(0.8) else y
+
+
+def _dequantized(g: Seedling, shape: list[int], axis: int | None) -> str:
+    """A weight with one scale, or one for each position along an axis. Its codes are too small to saturate a sum."""
+    scales = abs(g.factor([] if axis is None or g.opset < 13 else [shape[axis]])) / 64
+    codes, zero_points = g.numbers.integers(-60, 60, shape, np.int8), np.full(scales.shape, g.pick(0, 0, 3), np.int8)
+    return g.add("DequantizeLinear", codes, scales, zero_points, axis=axis if scales.ndim else None)
+
+
+@motif(1, (2, 3, 4, 4))
+def quantized_layer(g: Seedling, x: str) -> str:
+    """A runtime's integer kernels take a scale for each column or filter, but none for each term of a sum."""
+    dims, grid = g.dims(x), _grid(g, g.pick(np.uint8, np.uint8, np.int8))
+    y = _requantized(g, x, grid)
+    if len(dims) > 2 and g.chance():
+        ones = [1] * (len(dims) - 2)
+        y = g.add("Conv", y, _dequantized(g, [dims[1], dims[1], *ones], g.pick(None, 0, 0, 1)), kernel_shape=ones)
+    else:
+        weight = _dequantized(g, [dims[-1]] * 2, g.pick(None, 1, -1, 0))
+        weight = g.add("Transpose", weight) if g.chance(0.25) else weight
+        y = g.add(g.pick("MatMul", "Gemm") if len(dims) == 2 else "MatMul", y, weight)
+    y = g.pick(with_constant, activation)(g, y) if g.chance() else y
+    return _requantized(g, y, grid if g.chance() else _grid(g, g.known[grid[1]].dtype.type)) if g.chance(0.7) else y
