@@ -202,6 +202,21 @@ def test_a_wrong_answer_fails(script, body):
     assert result_of(NEG, script(body)).verdict == "fail"
 
 
+def test_a_damaged_intermediate_is_named_and_hides_no_fault(script, tmp_path):
+    compiled(tmp_path, RUNTIME, *WRONG_TANH)
+    result = result_of(NETWORK, script('"$home/program" .; [ ! -e output_1.bin ] || echo >> output_1.bin'))
+    assert result.verdict == "fail" and any("can't be used: output_1.bin has" in note for note in result.notes)
+
+
+def test_npy_files_may_have_any_byte_order_but_only_onnx_types(script, tmp_path):
+    target = script('cp "$home/answer.npy" output_0.npy')
+    np.save(tmp_path / "answer.npy", np.asfortranarray(-FEEDS["x"]).astype(">f4"))
+    assert np.array_equal(run_once(target)["y"], -FEEDS["x"])
+    np.save(tmp_path / "answer.npy", FEEDS["x"].view("V4"))
+    with pytest.raises(Refused, match="no ONNX type"):
+        run_once(target)
+
+
 def test_no_output_is_left_from_the_run_before(script):
     once = script('[ -e "$home/ran" ] || run; : > "$home/ran"')
     assert result_of(NEG, once).verdict == "incomplete"

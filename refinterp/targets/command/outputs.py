@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from refinterp.converters.command import exchange
-from refinterp.model.dtypes import type_name
+from refinterp.model.dtypes import to_onnx, type_name
 from refinterp.model.graph import Model
 from refinterp.model.limits import ELEMENTS, require_size
 from refinterp.model.tensors import Shape, shape_text
@@ -44,7 +44,7 @@ class OutputReader:
             if file.suffix.lower() == ".pb":
                 found[name] = self._proto(file, name)
             elif file.suffix.lower() == ".npy":
-                found[name] = structured(read_npy_file(file), onnx.TypeProto(), lambda tensor, _: tensor)
+                found[name] = _npy(file)
             elif layout := exchange.stated_layout(file):
                 found[name] = _as_stated(file, layout)
             else:
@@ -98,6 +98,16 @@ class OutputReader:
             return tensor
         self._note(WRONG_SIZE)
         return exchange.as_vector(data, example.dtype)
+
+
+def _npy(file: Path) -> Tensor:
+    tensor = structured(read_npy_file(file), onnx.TypeProto(), lambda tensor, _: tensor)
+    try:
+        to_onnx(tensor.dtype)
+    except ValueError:
+        advice = "for a type that NumPy lacks, write a .pb or a raw file"
+        raise ValueError(f"{file.name} holds {tensor.dtype}, which is no ONNX type; {advice}") from None
+    return tensor
 
 
 def _as_stated(file: Path, layout: Layout) -> Tensor:

@@ -58,7 +58,7 @@ class CommandTarget(Target):
         if self.settings.get(FIXED) == "true" and model is None:
             raise BadInput(f"this command makes its own models, so it can't test a program with {FIXED}=true")
         self._needs_probe = FIXED not in self.settings and model is not None and bool(model.inputs)
-        self._has_failed = False
+        self._has_failed = self._has_written_badly = False
         self.scratch = Scratch()
 
     @property
@@ -79,6 +79,12 @@ class CommandTarget(Target):
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_unreadable(self, reason: str) -> None:
+        """The first such file is named, since a tensor that is refused when it is exposed gets no finding."""
+        if not self._has_written_badly:
+            self._has_written_badly = True
+            self.note(f"the program wrote a file that can't be used: {reason}")
 
     @contextmanager
     def answer(self, model: Model, saved: Path, feeds: Trace, optimize: bool) -> Iterator[tuple[Path, set[Path]]]:
@@ -171,7 +177,12 @@ class CommandSession(Session):
     def run(self, feeds: Mapping[str, Data]) -> Trace:
         model, feeds = self._model, {name: feeds[name] for name in self._model.inputs}
         with self._target.answer(model, self.saved, feeds, self._optimize) as (folder, given):
-            results = self._reader.read(exchange.find_outputs(folder, given, model.outputs), feeds)
+            files = exchange.find_outputs(folder, given, model.outputs)
+            try:
+                results = self._reader.read(files, feeds)
+            except ValueError as error:
+                self._target.note_unreadable(str(error).replace(f"{folder}{os.sep}", ""))
+                raise
         self._target.after_running(model, feeds)
         return {name: results[name] for name in self._outputs}
 
