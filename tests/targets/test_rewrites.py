@@ -10,7 +10,7 @@ from refinterp.model.extract import expose
 from refinterp.model.load import load_model
 from refinterp.targets.interface import Refused
 from refinterp.targets.rewrites.draft import Draft
-from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
+from refinterp.targets.rewrites.opsets import CannotLower, lower_opset, raise_opset
 from refinterp.targets.rewrites.target import Rewritten
 from refinterp.targets.rewrites.verify import verify
 from tests.models import make_model, node, normal
@@ -107,6 +107,17 @@ def test_split_is_made_explicit_only_while_tensors_are_exposed():
     assert Rewritten(model).through(["explicit_split"], as_shipped=False).notes
     [split, _] = Rewritten(expose(model, ["a", "b"])).through(["explicit_split"]).model.nodes
     assert helper.get_node_attr_value(split.proto, "split") == [2, 2]
+
+
+def test_a_raised_opset_means_the_same_and_states_no_new_shape():
+    nodes = [node("Pad", "x", "a", pads=[0, 0, 1, 0, 0, 0, 0, 0], value=2.0), node("Softmax", "a", "b", axis=1)]
+    model = model_of(*nodes, node("Gather", "w,one", "c"), node("Mul", "b,c", "y"), opset=9)
+    draft = Draft(expose(model, ["a"]))
+    assert raise_opset(draft, 17) and not raise_opset(Draft(model), 9)
+    raised = draft.finish()
+    assert raised.opsets[""] == 17 and not raised.proto.graph.output[1].type.tensor_type.HasField("shape")
+    del raised.proto.graph.output[1]  # the checker wants a shape
+    assert_same_on_onnxruntime(model, raised)
 
 
 def test_a_rewrite_that_changes_the_meaning_is_refused():

@@ -1,4 +1,4 @@
-"""Lowering a model's opset. `onnx.version_converter` lacks most of these steps."""
+"""Changing a model's opset. `onnx.version_converter` raises it, but lacks most of the steps that lower it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.version_converter
 from onnx import helper
 
 from refinterp.model.graph import canonical_domain, element_type
@@ -64,6 +65,21 @@ class _Lowering:
         return next((decode(attribute) for attribute in self.node.attribute if attribute.name == name), default)
 
 
+def raise_opset(draft: Draft, opset: int) -> bool:
+    """False if the model is at `opset` or later, or if ONNX can't convert it. No declared type changes."""
+    if draft.source.opsets.get("", opset) >= opset:
+        return False
+    try:
+        raised = onnx.version_converter.convert_version(draft.source.skeleton(), opset)
+    except (onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError, RuntimeError, ValueError):
+        return False
+    draft.graph.ClearField("node")
+    draft.graph.node.extend(raised.graph.node)
+    draft.weights = {tensor.name: to_array(tensor) for tensor in raised.graph.initializer} | draft.weights
+    _set_opset(draft, opset)
+    return True
+
+
 def lower_opset(draft: Draft, opset: int) -> bool:
     """False if every node already means the same at `opset`. Raises `CannotLower`."""
     current = draft.source.opsets.get("", 0)
@@ -81,10 +97,14 @@ def lower_opset(draft: Draft, opset: int) -> bool:
         if new.since_version != old.since_version:
             _lower(_Lowering(draft, node, local, {}), new, old)
             changed = True
+    _set_opset(draft, opset)
+    return changed
+
+
+def _set_opset(draft: Draft, opset: int) -> None:
     for entry in draft.proto.opset_import:
         if not canonical_domain(entry.domain):
             entry.version = opset
-    return changed
 
 
 def _lower(job: _Lowering, new: onnx.defs.OpSchema, old: onnx.defs.OpSchema) -> None:

@@ -1,4 +1,4 @@
-"""A target whose importer needs rewrites. The model is tried at its own opset first, and lowered only if refused."""
+"""A target whose importer needs rewrites. The model is tried at its own opset first, and at another only if refused."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ from refinterp.model.values import Data, Trace, identical, typed
 from refinterp.targets.interface import Refused, Session, TargetFailure
 from refinterp.targets.onnx_target import OnnxSession, OnnxTarget
 from refinterp.targets.rewrites.draft import Draft
-from refinterp.targets.rewrites.opsets import CannotLower, lower_opset
+from refinterp.targets.rewrites.opsets import CannotLower, lower_opset, raise_opset
 from refinterp.targets.rewrites.passes import PASSES
 from refinterp.targets.rewrites.verify import verify
 from refinterp.tensors.feeds import resolve_feeds
@@ -62,6 +62,8 @@ class RewritingTarget(OnnxTarget):
         """The least rewritten first."""
         least = Rewritten(model).through(self.framework.rewrites, as_shipped=as_shipped)
         yield least
+        if (newer := self.description().get("newer_opset")) and raise_opset(draft := Draft(least.model), newer):
+            yield Rewritten(draft.finish(), (*least.notes, f"opset raised to {newer}"))
         for opset in self.description().get("opsets", ()):
             draft = Draft(least.model)
             try:
@@ -81,10 +83,12 @@ class RewritingSession(Session):
         """What ran last, or else what was tried first."""
         self._session: Session | None = None
         self._feeds: list[Data] = []
+        self._takes_any_shape = target.description().get("takes_any_shape", False)
 
     def run(self, feeds: Mapping[str, Data]) -> Trace:
         values = [feeds[name] for name in self._model.inputs]
-        if self._session is not None and list(map(_shape, values)) == list(map(_shape, self._feeds)):
+        shapes_fit = self._takes_any_shape or list(map(_shape, values)) == list(map(_shape, self._feeds))
+        if self._session is not None and shapes_fit:
             trace = self._run(self.rewritten.model, values)
             if self.rewritten.notes and not identical(values, self._feeds):
                 verify(self._model, self.rewritten.model, feeds)
@@ -100,7 +104,8 @@ class RewritingSession(Session):
 
     def _import(self, feeds: Mapping[str, Data], values: list[Data]) -> Trace:
         refusals: list[Refused] = []
-        for candidate in self._target.candidates(_with_shapes(self._model, feeds), as_shipped=self._optimize):
+        model = self._model if self._takes_any_shape else _with_shapes(self._model, feeds)
+        for candidate in self._target.candidates(model, as_shipped=self._optimize):
             self.close()
             if not refusals:
                 self.rewritten = candidate
