@@ -22,6 +22,7 @@ SLOW = ["onnxruntime@1.20.1", "onnxruntime@1.16.3", "onnx-reference@1.16.2", "op
 SLOW += ["mxnet", "mxnet@1.2.1", "onnx-mxnet", "tensorflow", "onnx2tf"]
 SLOW += ["opencv", "tract", "onnx2torch"]
 SLOW += ["mnn", "ncnn"]
+SLOW += ["tvm", "iree"]
 EVERY = QUICK + [pytest.param(spec, marks=pytest.mark.slow) for spec in SLOW]
 
 
