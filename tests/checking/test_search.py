@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 
 import refinterp
+from refinterp.checking.api import subjects_of
+from refinterp.checking.examination import examine, runner_for
 from refinterp.checking.looks import trials
+from refinterp.checking.looks.ranges import is_out_of_range
+from refinterp.checking.settings import Settings
+from refinterp.model.load import load_model
+from refinterp.targets import open_target
 from tests.checking.graphs import found
-from tests.models import normal, parse
-from tests.planted import check_planted
+from tests.models import make_model, node, normal, parse
+from tests.planted import TARGET, check_planted
 
 MODEL = "g (float[2, q_len] x) => (float[2, q_len] y) { negated = Neg (x)  y = Tanh (negated) }"
 
@@ -79,6 +85,18 @@ def test_an_overflow_that_the_definition_makes_is_forgiven_but_no_fault_behind_i
     model = parse("g (float[4, 64] a, float[64, 4] b) => (float[4, 4] y) { y = MatMul (a, b) }")
     assert check_planted(model, faults={}, search=16).verdict == "pass"
     assert found(check_planted(model, faults={"when": {"y": "large"}}, search=16)) == [("wrong", "y")]
+
+
+def test_a_square_that_overflows_in_a_vendors_normalisation_is_forgiven_but_no_fault_behind_it():
+    feeds = {"x": normal(4, 64), "g": normal(64) + 2}
+    model = make_model([node("SimplifiedLayerNormalization", "x,g", "y")], feeds, opset=17)
+    assert check_planted(model, feeds, faults={}, search=28).verdict == "pass"
+    assert found(check_planted(model, feeds, faults={"when": {"y": "large"}}, search=28)) == [("wrong", "y")]
+    for large, is_forgiven in (1e20, True), (1e17, False):
+        [subject] = subjects_of(load_model(model), feeds | {"x": feeds["x"] * np.float32(large)}, Settings())
+        with open_target(TARGET, options={"faults": '{"wrong": ["y"], "factor": 2.0}'}) as target:
+            [problem] = examine(subject, runner_for(subject, target), 0).problems
+        assert is_out_of_range(problem) == is_forgiven
 
 
 def test_an_overflow_that_only_the_target_makes_is_found():

@@ -7,7 +7,7 @@ import numpy as np
 from refinterp.diagnosis.caveats import overflows_by_definition
 from refinterp.diagnosis.problem import Problem, shown_by
 from refinterp.diagnosis.survey import overflow_in
-from refinterp.model.dtypes import is_float, precision
+from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float, precision
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.values import Typed
@@ -15,6 +15,9 @@ from refinterp.oracle.allowances.rules import Step
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.tensors.generation.attention import MICROSOFT, slots_of
+
+_SQUARED = {"SimplifiedLayerNormalization": 1, "SkipSimplifiedLayerNormalization": 2}
+"""How many of an operator's first inputs are added up and squared."""
 
 
 def is_out_of_range(problem: Problem) -> bool:
@@ -26,14 +29,29 @@ def is_out_of_range(problem: Problem) -> bool:
     def watch(call: Call, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
         results = call.run(inputs, scope, evaluation)
         step = call.step(inputs, results, evaluation)
-        in_bodies.append(overflow_in(step)[0] is not None or _overwhelms_attention(call.node, step))
+        in_bodies.append(overflow_in(step)[0] is not None or _overwhelms(call.node, step))
         return results
 
     nodes, watched = ancestors(oracle.model, shown_by(problem), problem.trace), Evaluation(perform=watch)
     with np.errstate(all="ignore"):
         outcomes = oracle.expect(nodes, problem.trace, oracle.model.producers, allowances=False, evaluation=watched)
-        outer = [_overwhelms_attention(outcome.node, outcome.step) for outcome in outcomes if outcome.step]
+        outer = [_overwhelms(outcome.node, outcome.step) for outcome in outcomes if outcome.step]
     return any(outer) or any(in_bodies) or overflows_by_definition(problem)
+
+
+def _overwhelms(node: Node, step: Step) -> bool:
+    return _overwhelms_attention(node, step) or _overwhelms_normalisation(node, step)
+
+
+def _overwhelms_normalisation(node: Node, step: Step) -> bool:
+    """onnxruntime's simplified normalisations have no function body either. They became RMSNormalization.
+
+    Its body squares each element in float32, or in float64 for that type, and that overflows beyond the root of the
+    largest number.
+    """
+    operands = _SQUARED.get(node.op_type, 0)
+    root = precision(FLOAT64 if step.dtype == FLOAT64 else FLOAT32).largest ** 0.5
+    return any((np.abs(step.input(slot)) >= root).any() for slot in range(operands))
 
 
 def _overwhelms_attention(node: Node, step: Step) -> bool:
