@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+_SCATTERED = 8
 
 
-def shrink(items: Sequence[T], shows: Callable[[list[T]], bool], budget: int = 150) -> list[T]:
+def shrink(items: Sequence[T], shows: Callable[[list[T]], bool], budget: int = 150, *, local: bool = False) -> list[T]:
     """`items` must show it, and so does the result. Order is kept. `shows` is asked about `budget` times at most.
 
     A fusion spans neighbouring nodes, so the ends are found first, by bisection. Then what lies between is thinned.
+    With `local`, thinning ends early if each of eight or more stretches of eight or more items is needed. No fusion is
+    spread so widely and so evenly, while rounding that a deep model amplifies is.
     """
     best, calls = list(items), 0
 
@@ -28,10 +31,12 @@ def shrink(items: Sequence[T], shows: Callable[[list[T]], bool], budget: int = 1
     bisect_left(range(1, len(prefix)), True, key=lambda count: keep(prefix[-count:]))
     size = len(best) // 2
     while size:
-        start = 0
+        start, before = 0, len(best)
         while start < len(best) and len(best) > size:
             if not keep(best[:start] + best[start + size :]):
                 start += size
+        if local and len(best) == before and min(size, before // size) >= _SCATTERED:
+            break
         size //= 2
     return best
 

@@ -160,3 +160,12 @@ def test_a_model_that_is_refused_throughout_for_one_reason_has_one_cause():
     model, feeds = small_net()
     result = check_planted(model, feeds, faults={"refuses": [n.name for n in model.graph.node]})
     assert len(result.findings) == len(model.graph.node) and {finding.cause for finding in result.findings} == {0}
+
+
+@pytest.mark.parametrize("needed", [{3, 396}, {3, 4, 120, 121, 250, 396}, set(range(5, 400, 60))])
+def test_a_lead_is_given_up_only_if_it_needs_nodes_everywhere(needed):
+    """A fusion whose nodes lie far apart is still isolated."""
+    assert shrink(range(400), lambda items: needed <= set(items), local=True) == sorted(needed)
+    asked = []
+    shrink(range(400), lambda items: asked.append(items) or len(items) > 390, local=True)
+    assert len(asked) < 50

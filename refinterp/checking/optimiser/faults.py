@@ -105,7 +105,7 @@ class _Search:
             cuts = fixed | cleared | self._around(self._settled)
             if (lead := find(self._whole(cuts))) is None:
                 return
-            group = self._shrink(lead, cuts, find)
+            group = self._shrink(lead, cuts, find, local=True)
             if not self._confirm(group, cuts):
                 cleared |= self._around(group)
                 false_leads += 1
@@ -177,14 +177,14 @@ class _Search:
     def _segment(self, lead: Lead) -> list[Node]:
         return self._runs.live(segment_of(self.oracle, lead.judgement.node, lead.trace))
 
-    def _shrink(self, lead: Lead, cuts: set[str], find: Finder) -> list[Node]:
+    def _shrink(self, lead: Lead, cuts: set[str], find: Finder, *, local: bool = False) -> list[Node]:
         def shows(nodes: list[Node]) -> bool:
             progress.working(f"shrinking a fault to {len(nodes)} nodes")
             return find(self._part(self._runs.with_quantisers(nodes), cuts)) is not None
 
         segment = self._segment(lead)
         return self._runs.with_quantisers(
-            shrink(segment if shows(segment) else self._runs.live(self._runs.nodes), shows)
+            shrink(segment if shows(segment) else self._runs.live(self._runs.nodes), shows, local=local)
         )
 
     def _confirm(self, group: list[Node], cuts: set[str]) -> bool:
