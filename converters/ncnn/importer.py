@@ -4,6 +4,7 @@ pnnx embeds onnxruntime, whose telemetry must stay off. It also writes Python fi
 Those are untrusted: one is read as text, and none is ever run.
 """
 
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -105,14 +106,16 @@ def _state_types(model: onnx.ModelProto, fed: Dict[str, np.ndarray]) -> None:
 
 
 def _load(model: onnx.ModelProto, optimize: bool, options: Dict[str, str]) -> Callable:
+    declared = [info.type.tensor_type for info in model.graph.output]
+    for dtype in map(_dtype_of, declared):
+        if dtype.kind != "f":
+            raise TypeError(f"ncnn gives only floats as results, not {dtype}")
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, os.path.join(folder, "model.onnx"))
-        _convert(folder, optimize, options)
-        net = _net(folder, options)
+        net = _converted(folder, optimize, options)
         with open(os.path.join(folder, "model_ncnn.py"), encoding="utf-8", errors="replace") as file:
             script = file.read()  # the only place where pnnx says which axis of each tensor is ncnn's batch
     fed, extracted = FEEDS.findall(script), EXTRACTS.findall(script)
-    declared = [info.type.tensor_type for info in model.graph.output]
     if len(extracted) != len(declared):
         raise RuntimeError(f"pnnx kept only {len(extracted)} of the model's {len(declared)} outputs")
 
@@ -127,10 +130,22 @@ def _load(model: onnx.ModelProto, optimize: bool, options: Dict[str, str]) -> Ca
     return run
 
 
-def _convert(folder: str, optimize: bool, options: Dict[str, str]) -> None:
-    """Level 0 is no use as the optimiser's switch: it leaves even an Add unconverted."""
+def _converted(folder: str, optimize: bool, options: Dict[str, str]) -> Any:
+    """Without `optimize`, at the lowest level that gives a model which ncnn loads.
+
+    pnnx's optimiser does part of the conversion. Level 0 leaves even an Add unconverted, and level 1 a Gemm.
+    """
+    if not optimize:
+        _run_pnnx(folder, 1, options)
+        with contextlib.suppress(RuntimeError):
+            return _net(folder, options)
+    _run_pnnx(folder, 2, options)
+    return _net(folder, options)
+
+
+def _run_pnnx(folder: str, level: int, options: Dict[str, str]) -> None:
     done = subprocess.run(
-        [PNNX, "model.onnx", f"fp16={options['fp16']}", f"optlevel={2 if optimize else 1}"],
+        [PNNX, "model.onnx", f"fp16={options['fp16']}", f"optlevel={level}"],
         cwd=folder,
         env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
         stdout=subprocess.PIPE,
@@ -185,14 +200,15 @@ def _held(array: Any) -> np.ndarray:
     return held
 
 
+def _dtype_of(declared: Any) -> np.dtype:
+    return onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT)
+
+
 def _extract(extractor: Any, blob: str, batch_axis: int, declared: Any) -> np.ndarray:
     """Puts the batch axis back where pnnx says it was. ncnn holds a scalar as a vector, and float16 as float32."""
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT)
-    if dtype.kind != "f":
-        raise TypeError(f"ncnn gives only floats as results, not {dtype}")
     status, mat = extractor.extract(blob)
     if status or mat.empty():
         raise RuntimeError(f"ncnn gives no result for {blob}, with status {status}")
-    array = mat.numpy(batch_index=batch_axis).astype(dtype)
+    array = mat.numpy(batch_index=batch_axis).astype(_dtype_of(declared))
     is_scalar = declared.HasField("shape") and not declared.shape.dim
     return array.reshape(()) if is_scalar and array.shape == (1,) else array
