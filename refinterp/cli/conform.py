@@ -15,7 +15,8 @@ Targets = Annotated[
         "--target",
         "-t",
         metavar="T",
-        help="NAME, NAME@VERSION or backend:MODULE. Repeat it to compare several.  [default: onnxruntime]",
+        help="NAME, NAME@VERSION, backend:MODULE or 'command:PROGRAM ARGS'. Repeat it to compare several.  "
+        "[default: onnxruntime]",
     ),
 ]
 Operators = Annotated[

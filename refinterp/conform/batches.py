@@ -23,6 +23,8 @@ from refinterp.targets.interface import Session, Target, TargetFailure
 Answers: TypeAlias = dict[bool, list[Trace]]
 """What a case gave in each run of its batch, with the optimiser on and off."""
 
+BATCH = 32
+"""Cases in one model, unless the user says otherwise."""
 _RUNS = 4
 """The first, and the repeats that a small model gets."""
 

@@ -14,8 +14,6 @@ from refinterp.conform.suite import default_number, draws_of
 from refinterp.conform.trial import Trial
 from refinterp.judge.case import Case
 
-BATCH = 32
-"""Cases in one model, for a target that is slow to load."""
 _MOST_DRAWS = 20
 """For each case that is wanted. A target may take only one in ten."""
 _LEAST_DRAWS = 400
@@ -42,7 +40,7 @@ def spend(operator: str, plan: Plan, probes: Probes, settings: Settings) -> tupl
     wanted = plan.cases or default_number(operator)
     draws = draws_of(operator, settings.seed, max(_MOST_DRAWS * wanted, _LEAST_DRAWS))
     reach = Reach(plan.limits, probes, draws, max(wanted, _LEAST_TRIES))
-    spending = _Spending(reach, probes, settings, plan.batch or (BATCH if probes.is_slow else 1))
+    spending = _Spending(reach, probes, settings, plan.batch or 1)
     generated = spending.on((draw.case for draw in draws if reach.may_take(draw)), wanted, stops_early=True)
     tests = node_tests.cases(operator)
     own = spending.on(iter(tests), plan.cases or len(tests), stops_early=False)

@@ -11,6 +11,7 @@ from refinterp.conform.limits import main_type, schema_in
 from refinterp.conform.shrinking import simplified, wrong_output
 from refinterp.conform.trial import Failure
 from refinterp.diagnosis.causes import group_by_cause
+from refinterp.diagnosis.explain import misreadings_of
 from refinterp.diagnosis.problem import output_at_fault
 from refinterp.diagnosis.reproducers.folder import with_reproducer
 from refinterp.model.dtypes import FLOAT32, type_name
@@ -22,6 +23,10 @@ from refinterp.tensors.feeds import Feeds
 Cause = list[tuple[Failure, Finding]]
 """The first stands for them all."""
 
+_FEW_CASES = 2
+_TINY = 8
+"""Elements, too few to fit an explanation to."""
+
 
 def findings_of(failures: Sequence[Failure], target: Target, settings: Settings) -> tuple[list[Finding], list[str]]:
     """The findings, numbered by cause from the most harmful on, and notes."""
@@ -31,13 +36,39 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
             key = first.kind, first.operator, first.explanation or len(causes), first.caveat
             causes.setdefault(key, []).extend([(failure, replace(first, harm=harm_of(failure, first))), *others])
     findings, notes = [], []
-    ranked = sorted(causes.values(), key=lambda cause: (harm_rank(cause[0][1]), -len(cause)))
+    ranked = sorted(_joined(list(causes.values())), key=lambda cause: (harm_rank(cause[0][1]), -len(cause)))
     for number, ((failure, first), *others) in enumerate(ranked):
         first = _with_remedy(first, failure, target, settings)
         first, remarks = with_reproducer(first, failure.problem, settings.repro)
         notes += remarks
         findings += [replace(each, cause=number, harm=first.harm) for each in (first, *(f for _, f in others))]
     return findings, notes
+
+
+def _joined(causes: list[Cause]) -> list[Cause]:
+    """One bug can look like a second in a case or two, whose data are too few or too special to tell."""
+    for cause in [cause for cause in causes if len(cause) <= _FEW_CASES]:
+        hosts = [other for other in causes if other is not cause and _may_hold(other, cause)]
+        if hosts and cause[0][1].explanation:
+            fitting = set.intersection(*(misreadings_of(failure.problem) for failure, _ in cause))
+            hosts = [other for other in hosts if other[0][1].behaves_as_if in fitting]
+        elif any(_size(failure) >= _TINY for failure, _ in cause):
+            continue
+        if hosts:
+            _, first = hosts[0][0]
+            for failure, own in cause:
+                shared = replace(own, explanation=first.explanation, behaves_as_if=first.behaves_as_if)
+                hosts[0].append((failure, shared if own.explanation else own))
+            causes = [other for other in causes if other is not cause]
+    return causes
+
+
+def _may_hold(host: Cause, guest: Cause) -> bool:
+    """The host is explained, shows in the same way, and needs nothing that the guest's cases lack."""
+    (failure, first), (_, other) = host[0], guest[0]
+    is_alike = (first.kind, first.operator, first.caveat) == (other.kind, other.operator, other.caveat)
+    has_values = bool(first.behaves_as_if and first.mismatch and other.mismatch)
+    return is_alike and has_values and all(_traits(failure) <= _traits(each) for each, _ in guest)
 
 
 def _with_remedy(finding: Finding, failure: Failure, target: Target, settings: Settings) -> Finding:
@@ -90,6 +121,9 @@ def _traits(failure: Failure) -> set[object]:
 
 def _intricacy(failure: Failure) -> tuple[object, ...]:
     """Plain cases come first, but not tiny ones, which many explanations fit by chance."""
-    size = sum(tensor.size for tensor in tensors_in(list(failure.case.feeds.values())))
     attributes = sum(len(node.proto.attribute) for node in failure.problem.nodes)
-    return size < 8, main_type(failure.case) != FLOAT32, attributes, size
+    return _size(failure) < _TINY, main_type(failure.case) != FLOAT32, attributes, _size(failure)
+
+
+def _size(failure: Failure) -> int:
+    return sum(tensor.size for tensor in tensors_in(list(failure.case.feeds.values())))

@@ -1,7 +1,6 @@
 """A framework takes longer to start than an operator takes to test, so a process keeps the last one open."""
 
 import atexit
-import re
 
 from refinterp.checking.settings import Settings
 from refinterp.conform.probes import Probes
@@ -22,11 +21,6 @@ def probes_of(spec: str, settings: Settings) -> Probes:
 
 def opened_target(spec: str, settings: Settings) -> Target:
     return probes_of(spec, settings).target
-
-
-def folder_name(spec: str) -> str:
-    """For a target's reproducers. A command's words may hold slashes."""
-    return re.sub(r"[^\w.@]+", "-", spec)[:100]
 
 
 @atexit.register

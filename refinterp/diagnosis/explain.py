@@ -90,6 +90,14 @@ class Explainer:
         return not search.holds(misreading, case, again)
 
 
+def misreadings_of(problem: Problem) -> set[str]:
+    """The texts of all that account for a wrong result. Special data can suit several."""
+    if problem.judgement is None or problem.judgement.reason:
+        return set()
+    with np.errstate(all="ignore"):
+        return {misreading.text for misreading in Search(problem.oracle, problem.trace, problem.judgement).all()}
+
+
 def _freshened(search: Search, *, weights: bool) -> Iterator[Case]:
     """The case with other values that it can still run on: in its weights too, or else only in its feeds."""
     case, generator = search.case, np.random.default_rng(0)

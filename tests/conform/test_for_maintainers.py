@@ -41,6 +41,7 @@ def faulty():
 def test_what_is_silently_wrong_on_defaults_comes_first(faulty):
     harms = {result.model: [f.harm for f in result.findings if f.is_fault] for result in faulty.results}
     assert harms["Elu"][0] == "defaults" and harms["Elu"][-1] == "attributes"
+    assert len({f.cause for f in faulty.findings if f.operator == "Elu" and f.harm == "defaults"}) == 1
     assert [row.split()[0] for row in rows(faulty)] == ["Elu", "Celu", "Abs", "Neg", "Ceil"]
     assert rows(faulty)[0].endswith("defaults as if alpha=2")
     page = html.render(faulty, template="conform.html.j2").partition("To fix first")[2]

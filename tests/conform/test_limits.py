@@ -23,7 +23,7 @@ def named(result, *statuses):
 def test_opsets_types_and_constant_operands_are_found_out():
     result = conform("Pad", {"opsets": "12,13,14", "types": "FLOAT", "constant": "1"}, cases=16)
     assert len([name for name in named(result, "right") if name.startswith("case-")]) >= 12
-    assert len(named(result, "unsupported")) <= 5
+    assert len([f for f in result.findings if "unknown here" in f.message or "initializer" in f.message]) == 3
     notes = " ".join(result.notes)
     assert "takes Pad.pads only as a constant" in notes and "constant_value" not in notes
     assert "refuses opsets 7-11" in notes and "float32" not in notes
@@ -84,7 +84,7 @@ def test_a_slow_target_gets_its_cases_in_few_models_with_the_same_verdicts(tmp_p
 
     (together, few), (alone, many) = run("slow", seconds="0.26"), run("single", batch=1)
     assert together == alone and {"right", "wrong"} <= {score.status for score in alone}
-    assert 2 * few < many
+    assert many - few >= 20  # only the cases that are wrong are loaded by themselves
 
 
 @pytest.mark.parametrize(("operator", "options"), [("Selu", {"faults": "aborts"}), ("Pad", {"constant": "1"})])

@@ -10,11 +10,12 @@ from refinterp.checking.settings import Settings
 from refinterp.conform.graphs.causes import findings_of, numbered
 from refinterp.conform.graphs.growth import random_graph
 from refinterp.conform.graphs.obstacles import Obstacles
-from refinterp.conform.opened import folder_name, opened_target
+from refinterp.conform.opened import opened_target
 from refinterp.conform.trial import Trial, try_case
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import GRAPHS, Finding, NodeScore, Result, bluntest, merged
 from refinterp.sweep.tasks import Task
+from refinterp.targets.catalog import file_name
 
 CHUNK = 100
 
@@ -22,7 +23,7 @@ CHUNK = 100
 def graph_tasks(spec: str, settings: Settings, numbers: Sequence[int], fingerprint: str = "") -> list[Task]:
     """A task for each chunk of the graphs. Its one result has the task's `model`, such as "graphs 0-99"."""
     if settings.repro is not None:
-        settings = replace(settings, repro=settings.repro / folder_name(spec) / GRAPHS)
+        settings = replace(settings, repro=settings.repro / file_name(spec) / GRAPHS)
     chunks = [numbers[start : start + CHUNK] for start in range(0, len(numbers), CHUNK)]
     work = partial(_test_chunk, spec, settings, uuid4())
     return [Task(_name_of(chunk), (spec,), partial(work, chunk), fingerprint) for chunk in chunks]
