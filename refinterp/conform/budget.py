@@ -16,7 +16,7 @@ from refinterp.judge.case import Case
 
 _MOST_DRAWS = 20
 """For each case that is wanted. A target may take only one in ten."""
-_LEAST_DRAWS = 400
+_LEAST_DRAWS = 2000
 """Enough to hold several probes of a rare type."""
 _LEAST_TRIES = 8
 _OF_A_MISSING_OPERATOR = 2
@@ -41,7 +41,8 @@ def spend(operator: str, plan: Plan, probes: Probes, settings: Settings) -> tupl
     draws = draws_of(operator, settings.seed, max(_MOST_DRAWS * wanted, _LEAST_DRAWS))
     reach = Reach(plan.limits, probes, draws, max(wanted, _LEAST_TRIES))
     spending = _Spending(reach, probes, settings, plan.batch or 1)
-    generated = spending.on((draw.case for draw in draws if reach.may_take(draw)), wanted, stops_early=True)
+    candidates = filter(reach.may_take, draws[: _MOST_DRAWS * max(wanted, _LEAST_TRIES)])
+    generated = spending.on((draw.case for draw in candidates), wanted, stops_early=True)
     tests = node_tests.cases(operator)
     own = spending.on(iter(tests), plan.cases or len(tests), stops_early=False)
     trials = [*own, *generated]

@@ -26,7 +26,7 @@ def test_opsets_types_and_constant_operands_are_found_out():
     assert len([f for f in result.findings if "unknown here" in f.message or "initializer" in f.message]) == 3
     notes = " ".join(result.notes)
     assert "takes Pad.pads only as a constant" in notes and "constant_value" not in notes
-    assert "refuses opsets 7-11" in notes and "float32" not in notes
+    assert "refuses opsets 2-11" in notes and "float32" not in notes
     assert any(name.endswith("-opset12") for name in named(result, "right"))
     assert result.verdict == "incomplete"
 
