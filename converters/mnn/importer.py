@@ -29,7 +29,7 @@ FLAGS = {
     "useGeluApproximation": ["0", "1"],
 }
 CHOICES = {**FLAGS, "fp16": ["0", "1"], "precision": ["normal", "high", "low"], "winograd_memory_level": ["0", "3"]}
-UNOPTIMISED = {"optimizeLevel": "0", "convertMatmulToConv": "0"}
+UNOPTIMISED = {"optimizeLevel": "0", "convertMatmulToConv": "0", "useGeluApproximation": "0"}
 WINOGRAD_MEMORY_LEVEL, GEOMETRY_COMPUTE_MASK = 3, 4
 """Two of `Interpreter::HintMode`. The mask says which copies and loops the runtime may fuse."""
 PORT_TYPES = [
@@ -91,13 +91,13 @@ def _convert(path: str, folder: str, options: Dict[str, str]) -> str:
     command += ["--modelFile", os.path.abspath(path), "--MNNModel", converted]
     command += [f"--{flag}={options[flag]}" for flag in FLAGS] + ["--fp16"] * int(options["fp16"])
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    if not done.returncode and os.path.exists(converted):
+        return converted
     sys.stderr.write(done.stdout.decode(errors="replace"))
     said = _complaints(done.stdout)
     if done.returncode < 0:
         raise Crashed("\n".join([f"the converter was killed by {signal.Signals(-done.returncode).name}", *said]))
-    if done.returncode or not os.path.exists(converted):
-        raise RuntimeError("\n".join(said) or "the converter wrote no model")
-    return converted
+    raise RuntimeError("\n".join(said) or "the converter wrote no model")
 
 
 def _runtime(optimize: bool, options: Dict[str, str]) -> Any:

@@ -153,14 +153,15 @@ def _run_pnnx(folder: str, level: int, options: Dict[str, str]) -> None:
         check=False,
     )
     output = done.stdout.decode(errors="replace")
+    if not done.returncode and not GIVES_UP.search(output):
+        return
     sys.stderr.write(output)
     said = [LOG_PREFIX.sub("", line) for line in output.splitlines() if line.strip() and not PROGRESS.match(line)]
     if done.returncode < 0:
         raise Crashed("\n".join([f"pnnx was killed by {signal.Signals(-done.returncode).name}", *said[-3:]]))
     if done.returncode:
         raise RuntimeError("\n".join([f"pnnx exited with status {done.returncode}", *said[-3:]]))
-    if GIVES_UP.search(output):
-        raise RuntimeError("pnnx: " + "\n".join(GIVES_UP.findall(output)))
+    raise RuntimeError("pnnx: " + "\n".join(GIVES_UP.findall(output)))
 
 
 def _net(folder: str, options: Dict[str, str]) -> Any:
