@@ -136,8 +136,8 @@ def _converted(folder: str, optimize: bool, options: Dict[str, str]) -> Any:
     pnnx's optimiser does part of the conversion. Level 0 leaves even an Add unconverted, and level 1 a Gemm.
     """
     if not optimize:
-        _run_pnnx(folder, 1, options)
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, Crashed):
+            _run_pnnx(folder, 1, options)
             return _net(folder, options)
     _run_pnnx(folder, 2, options)
     return _net(folder, options)
