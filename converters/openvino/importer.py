@@ -29,6 +29,8 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     def run(feeds: Dict[str, Any]) -> list:
         for index, port in enumerate(compiled.inputs):
             names = [name for name in sorted(port.get_names()) if name in feeds]
+            if not names:
+                raise RuntimeError("OpenVINO has lost the name of an input, and calls it {!r}".format(port.any_name))
             request.set_input_tensor(index, _to_tensor(feeds[names[0]], port.get_element_type()))
         request.infer()
         return [_to_array(request.get_output_tensor(index)) for index in range(len(compiled.outputs))]

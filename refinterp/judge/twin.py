@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refinterp.judge.elements import underflow
-from refinterp.model.dtypes import is_representable, precision, round_to
+from refinterp.model.dtypes import is_half, is_representable, precision, round_to
 from refinterp.model.values import FEW, Tensor, distinct_positions, widen
 from refinterp.oracle.allowances.expected import Twin
 from refinterp.oracle.allowances.noise import MULTIPLE
@@ -22,6 +22,9 @@ _TAIL = 25.0
 _MOST_INDEPENDENT = 1024
 """More elements than this are not trusted to be independent, since they share weights, rows and constants."""
 _MOST_SUSPECTS = 8
+_FOLDED = 2
+"""In units of u. An optimiser may multiply scalar constants together, or divide by 6 for a product with 1/6. That
+rounds once or twice for all elements alike, so it is a factor. Half floats are folded in float32."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,8 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
     honest = slope(np.copysign(drift, x)) + 4 * chance / energy + of_grid
     if twin.samples:
         slopes = [slope(np.nan_to_num(some(sample) - x)) for sample in twin.samples]
-        honest = max(honest, MULTIPLE * math.sqrt(np.mean(np.square(slopes))))
+        folded = 0.0 if is_half(dtype) else _FOLDED * precision(dtype).unit
+        honest = max(honest, MULTIPLE * math.sqrt(np.mean(np.square(slopes))), folded)
     honest = min(honest, slope(np.copysign(limits + grain, x)))
     rest = errors - found * x
     standing_out = 0.0 if len(at) < FEW else max(0.37, 6 / math.sqrt(len(at) - 1))  # at 0.37 it is 12% of the squares

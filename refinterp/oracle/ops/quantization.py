@@ -148,7 +148,10 @@ def _dequantize_bound(step: Step) -> Bounds:
     layout = step.attributes.get("axis", 1), step.attributes.get("block_size", 0)
     scale, zero = (spread(real(step.input(index)), step.result, *layout) for index in (1, 2))
     limit = k.affine(np.abs(step.result), 4 * step.unit, 2 * _SINGLE * np.abs(zero * scale))
-    return Bound(limit, limit / 4, limit / 2, correctly_rounded=True)
+    # x·scale - zero·scale rounds its two terms even where float32 holds their difference, such as 0 or one step.
+    terms = (step.result + zero * scale, zero * scale) if np.any(zero) else ()
+    is_exact = all(is_representable(np.asarray(term), FLOAT32).all() for term in terms)
+    return Bound(limit, limit / 4, limit / 2, correctly_rounded=is_exact)
 
 
 @operator(

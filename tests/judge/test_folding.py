@@ -1,0 +1,32 @@
+"""Honest rewrites of constants pass, and bugs that are barely larger do not."""
+
+import numpy as np
+import pytest
+
+from tests.judge.recordings import check_tensors
+from tests.models import make_model, node, normal
+
+F32 = np.float32
+
+
+@pytest.mark.parametrize(("sixth", "verdict"), [(1 / 6, "pass"), (0.1666666, "fail")])
+def test_a_scalar_factor_may_be_rounded_anew_but_not_lose_digits(sixth, verdict):
+    """A kernel for hard sigmoid has its own sixth, where the graph has the float32 that is nearest."""
+    x = normal(64, 64)
+    nodes = [node("Add", "x, three", "a"), node("Clip", "a, zero, six", "b"), node("Mul", "b, sixth", "y")]
+    weights = {"three": F32(3), "zero": F32(0), "six": F32(6), "sixth": F32(1 / 6)}
+    y = (np.clip(x + F32(3), 0, 6).astype(float) * sixth).astype(F32)
+    assert check_tensors(make_model(nodes, {"x": x}, weights=weights), {"x": x}, {"y": y}).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "verdict"),
+    [(0.0937, 0, "pass"), (0.0937, 1e-4, "fail"), (0.125, 0, "pass"), (0.125, 2e-6, "fail")],
+)
+def test_a_zero_point_may_be_subtracted_after_the_product_but_hides_no_offset(scale, offset, verdict):
+    """A fused multiply-add leaves the rounding of zero_point * scale where 0 belongs. A power of two leaves none."""
+    codes, scale = np.resize(np.arange(-30, -10, dtype=np.int8), 64), F32(scale)
+    nodes = [node("DequantizeLinear", "codes, scale, zero", "a"), node("Abs", "a", "y")]
+    model = make_model(nodes, {"codes": codes}, weights={"scale": scale, "zero": np.int8(-20)})
+    y = np.abs(codes * float(scale) + float(F32(20) * scale) + offset * float(scale)).astype(F32)
+    assert check_tensors(model, {"codes": codes}, {"y": y}).verdict == verdict
