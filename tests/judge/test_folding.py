@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.judge.recordings import check_tensors
+from tests.judge.recordings import check_tensors, outcome
 from tests.models import make_model, node, normal
 
 F32 = np.float32
@@ -21,7 +21,13 @@ def test_a_scalar_factor_may_be_rounded_anew_but_not_lose_digits(sixth, verdict)
 
 @pytest.mark.parametrize(
     ("scale", "offset", "verdict"),
-    [(0.0937, 0, "pass"), (0.0937, 1e-4, "fail"), (0.125, 0, "pass"), (0.125, 2e-6, "fail")],
+    [
+        (0.0937, 0, "pass"),
+        (0.0937, 1e-4, "pass imprecise"),
+        (0.0937, 1e-3, "fail"),
+        (0.125, 0, "pass"),
+        (0.125, 2e-6, "fail"),
+    ],
 )
 def test_a_zero_point_may_be_subtracted_after_the_product_but_hides_no_offset(scale, offset, verdict):
     """A fused multiply-add leaves the rounding of zero_point * scale where 0 belongs. A power of two leaves none."""
@@ -29,4 +35,4 @@ def test_a_zero_point_may_be_subtracted_after_the_product_but_hides_no_offset(sc
     nodes = [node("DequantizeLinear", "codes, scale, zero", "a"), node("Abs", "a", "y")]
     model = make_model(nodes, {"codes": codes}, weights={"scale": scale, "zero": np.int8(-20)})
     y = np.abs(codes * float(scale) + float(F32(20) * scale) + offset * float(scale)).astype(F32)
-    assert check_tensors(model, {"codes": codes}, {"y": y}).verdict == verdict
+    assert outcome(check_tensors(model, {"codes": codes}, {"y": y})) == verdict
