@@ -84,7 +84,7 @@ class Planted:
     hangs, segfaults_fused, optimised (wrong by `factor` with the optimiser on), needs_optimiser (refused with it off),
     shy (refused if its output is exposed), stale (the loaded model gives its first answer for ever), stale_input (it
     keeps its last input), tired (it refuses other inputs than its first) and wide (no fault: a float16 model is held
-    in float32 throughout).
+    in float32 throughout). `unit_axis` names outputs of the model that get a further axis of length 1.
     `attributes` maps node names to attributes that are replaced, and `when` maps them to one of `CONDITIONS`."""
 
     def __init__(self, model, faults, optimize):
@@ -94,6 +94,7 @@ class Planted:
         exposed = {info.name for info in model.graph.output}
         nodes = [(graph, node) for graph in _graphs(model.graph) for node in graph.node]
         self.kinds = set()
+        self.has_unit_axis = [info.name in faults.get("unit_axis", ()) for info in model.graph.output]
         for graph, node in nodes:
             kinds = {kind for kind, names in faults.items() if kind not in ("factor", "type") and node.name in names}
             if node.output[0] in exposed:
@@ -150,7 +151,7 @@ class Planted:
         feeds |= {name: np.array(factors[kind], np.float32) for name, kind in self.varying.items()}
         if self.answer is None or "stale" not in self.kinds:
             self.answer = self._run_wide(feeds) if "wide" in self.kinds else self.session.run(None, feeds)
-        return self.answer
+        return [x[..., None] if has else x for x, has in zip(self.answer, self.has_unit_axis, strict=True)]
 
     def _run_wide(self, feeds):
         results = self.session.run(None, {name: _retyped(x, "f2", "f4") for name, x in feeds.items()})

@@ -31,6 +31,19 @@ def test_a_fault_in_one_iteration_that_the_result_does_not_show():
     assert result.findings[0].trigger == "first in iteration 3"
 
 
+@pytest.mark.parametrize(
+    ("faults", "blamed"),
+    [
+        ({"unit_axis": ["scaled:all"]}, []),
+        ({"unit_axis": ["scaled:all"], "when": {"scaled": "third_iteration"}}, [("wrong", "y/body/scaled")]),
+        ({"unit_axis": ["scaled:all", "y"]}, [("wrong", "y")]),
+    ],
+    ids=["alone", "with a fault in one iteration", "in the loop's own output too"],
+)
+def test_an_axis_of_length_1_from_stacking_iterations_is_forgiven_but_no_fault_behind_it(faults, blamed):
+    assert found(check_planted(forgetful(), faults=faults)) == blamed
+
+
 @pytest.mark.parametrize("factor", [1, 1.01])
 def test_float32_between_half_float_iterations_is_forgiven_but_no_fault_behind_it(factor):
     """`rest` cancels, so the digits of `state` that float16 lacks show in it."""

@@ -111,6 +111,24 @@ def fixed_point():
     )
 
 
+def inset_edge():
+    x = normal(1, 16, 8, 8)
+
+    def doubled(inset, shift=0.0):
+        at = np.clip((np.arange(16) + 0.5) / 2 - 0.5 + shift, 0, 7 - inset)
+        weights = np.maximum(1 - np.abs(at[:, None] - np.arange(8)), 0)
+        return (weights @ x @ weights.T).astype(F32)
+
+    honest = doubled(1e-6)
+    bugs = [
+        doubled(1e-3),
+        doubled(1e-6, shift=1e-4),
+        honest * F32(1.0001),
+        changed(honest, (..., 15), lambda edge: edge + F32(1e-4)),
+    ]
+    return "Resize", [x, None, F32([1, 1, 2, 2])], {"mode": "linear"}, [honest], bugs
+
+
 CASES = {
     techniques.TRANSFORMS: transforms,
     techniques.LARGE_TILES: large_tiles,
@@ -119,6 +137,7 @@ CASES = {
     techniques.SHORT_POLYNOMIAL: short_polynomial,
     techniques.HALF_ACCUMULATOR: half_accumulator,
     techniques.FIXED_POINT: fixed_point,
+    techniques.INSET_EDGE: inset_edge,
 }
 ALL = [value for value in vars(techniques).values() if isinstance(value, techniques.Technique)]
 

@@ -52,6 +52,17 @@ def test_a_models_own_output_that_is_fused_away_is_a_fault_as_shipped():
     assert result.verdict == "fail" and {finding.kind for finding in result.findings} == {"optimizer"}
 
 
+def test_a_linear_resize_that_stops_short_of_the_edge_is_imprecise_and_not_wrong():
+    text = 'g (float[1,16,8,8] x) => (float[1,16,16,16] y) {y = Resize <mode = "linear"> (x, "", scales)}'
+    result = check(parse(text, scales=np.float32([1, 1, 2, 2])), {"x": normal(1, 16, 8, 8)})
+    assert result.verdict == "pass" and [caution.kind for caution in result.cautions] == ["imprecise"]
+
+
+def test_gemm_on_rank_3_is_found_wrong():
+    result = check(*single_node("Gemm", normal(2, 3, 4), normal(4, 5), opset=29))
+    assert result.verdict == "fail" and {finding.nodes for finding in result.findings} == {("node",)}
+
+
 def test_bfloat16_comes_back_as_it_is(opencv):
     x = np.array([1, -2.5], ml_dtypes.bfloat16)
     model, feeds = single_node("Concat", x, x, axis=0)

@@ -6,6 +6,7 @@ A body that runs by itself can't show a fault that depends on the iteration, suc
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -31,6 +32,11 @@ _MOST_ITERATIONS = 256
 """Of a longer loop, half of these are the first ones, and the others are spread evenly up to the last."""
 
 
+class _Form(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 @dataclass(frozen=True)
 class Iterations:
     problems: Sequence[Problem] = ()
@@ -47,13 +53,13 @@ def is_loop(oracle: Oracle, node: Node) -> bool:
 
 def judge_iterations(runner: Runner, node: Node, values: Trace) -> Iterations:
     watch = _Watch(runner.oracle, node, values)
-    types = watch.stackable()
-    if not types:
+    forms = watch.stackable()
+    if not forms:
         return Iterations()
     if watch.bytes > TRACE_BYTES.value():
         return Iterations(gap=f"their tensors are beyond {TRACE_BYTES.variable}")
     try:
-        stacks = _run_stacking(runner, node, values, types)
+        stacks = _run_stacking(runner, node, values, forms)
     except TargetFailure:
         return Iterations(gap="the target won't give its tensors as scan outputs")
     problems, notable, inner = dict[Node, Problem](), dict[object, Judgement](), None
@@ -95,19 +101,19 @@ class _Watch:
         self._oracle, self._node, self._values = oracle, node, values
         self.count = self.bytes = 0
 
-    def stackable(self) -> dict[str, np.dtype]:
-        """The body's tensors that have one shape in every iteration, with their types."""
-        forms = Counter[tuple[str, tuple[int, ...], np.dtype]]()
+    def stackable(self) -> dict[str, _Form]:
+        """The body's tensors that have one shape in every iteration."""
+        forms = Counter[tuple[str, _Form]]()
 
         def note(_: int, node: Node, results: list[Typed]) -> list[Typed]:
             for name, (data, dtype) in zip(node.outputs, results, strict=False):
                 if name and isinstance(data, np.ndarray):
-                    forms[name, data.shape, dtype] += 1
+                    forms[name, _Form(data.shape, dtype)] += 1
                     self.bytes += data.size * dtype.itemsize
             return results
 
         self.count = self._run(note, lambda *_: None)
-        return {name: dtype for (name, _, dtype), times in forms.items() if times == self.count}
+        return {name: form for (name, form), times in forms.items() if times == self.count}
 
     def following(self, stacks: Mapping[str, Tensor]) -> Iterator[tuple[int, Body, Scope]]:
         """What some iterations start from, if each result is replaced by the target's."""
@@ -149,26 +155,36 @@ class _Watch:
         return count
 
 
-def _run_stacking(runner: Runner, node: Node, values: Trace, types: Mapping[str, np.dtype]) -> dict[str, Tensor]:
-    """Each of the body's tensors in `types`, as the target computes it, stacked over the iterations."""
+def _run_stacking(runner: Runner, node: Node, values: Trace, forms: Mapping[str, _Form]) -> dict[str, Tensor]:
+    """Each of the body's tensors in `forms`, as the target computes it, stacked over the iterations."""
     proto = onnx.NodeProto.FromString(node.proto.SerializeToString())
     [(_, body)] = subgraphs(proto)
     results = len(body.output) - (node.op_type == "Loop")  # a Loop keeps its condition to itself
     proto.output[:] = [
         name or f"{node.name}:unused{at}" for at, name in enumerate([*node.outputs, *[""] * results][:results])
     ]
-    for name, dtype in types.items():
+    for name, (_, dtype) in forms.items():
         body.node.append(helper.make_node("Identity", [name], [f"{name}:each"]))
         body.output.append(helper.make_value_info(f"{name}:each", tensor_type(dtype, None)))
         proto.output.append(f"{name}:all")
     for attribute in proto.attribute:
         if attribute.name in ("scan_output_axes", "scan_output_directions") and attribute.ints:
-            attribute.ints.extend([0] * len(types))
+            attribute.ints.extend([0] * len(forms))
     model = extract(
         runner.model,
         [*runner.completed([node])[:-1], Node(proto)],
         values,
-        [*node.writes, *(f"{name}:all" for name in types)],
+        [*node.writes, *(f"{name}:all" for name in forms)],
     )
     trace = runner.target.run_once(model, values, optimize=runner.needs_optimiser)
-    return {name: stack for name in types if np.ndim(stack := trace[f"{name}:all"])}
+    stacks = {name: stack for name in forms if np.ndim(stack := trace[f"{name}:all"])}
+    return {name: _with_unit_axes_of(forms[name].shape, stack) for name, stack in stacks.items()}
+
+
+def _with_unit_axes_of(shape: tuple[int, ...], stack: Tensor) -> Tensor:
+    """Axes of length 1 move no value, and may come from the stacking, which the model itself doesn't ask for.
+
+    The true shapes are judged in the loop's own outputs, and when the body runs by itself.
+    """
+    is_alike = [size for size in stack.shape[1:] if size != 1] == [size for size in shape if size != 1]
+    return stack.reshape(len(stack), *shape) if is_alike else stack

@@ -18,7 +18,8 @@ TRANSFORMS = Technique("Winograd or FFT convolution")
 ONE_PASS = Technique("one-pass variance")
 SHORT_POLYNOMIAL = Technique("a short polynomial")
 FIXED_POINT = Technique("fixed-point requantisation")
-USUAL = frozenset([TRANSFORMS, ONE_PASS, SHORT_POLYNOMIAL, FIXED_POINT])
+INSET_EDGE = Technique("a coordinate held just inside the edge")
+USUAL = frozenset([TRANSFORMS, ONE_PASS, SHORT_POLYNOMIAL, FIXED_POINT, INSET_EDGE])
 
 LARGE_TILES = Technique("Winograd convolution with large tiles")
 """Its errors are as large as many bugs, so they must repeat from tile to tile."""

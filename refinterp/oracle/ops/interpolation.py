@@ -22,6 +22,9 @@ from refinterp.oracle.ops.constants import zero_of
 
 RADIUS = {"linear": 1, "cubic": 2}
 _JUMP_MARGIN = 1.05  # where rounding takes a point across an edge, the value on the other side is rounded too
+_INSET = 2e-6
+"""In elements. A linear filter that stops 1e-6 short of the last element needs no test for reading beyond it. Rounding
+that coordinate to float32 may double the gap."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Probe:
     absolute: bool = False
     """Whether to take each weight's absolute value, plus `weight_error`."""
     weight_error: float = 0.0
+    inset_axis: int | None = None
+    """The axis whose coordinates stop just short of its last element."""
+
+    def held_inside(self, axis: int, coordinates: Tensor, size: int) -> Tensor:
+        return np.minimum(coordinates, size - 1 - _INSET) if axis == self.inset_axis else coordinates
 
     def moved(self, axis: int, coordinates: Tensor, slack: Tensor | float) -> Tensor:
         return coordinates + self.directions[axis] * slack if self.directions.get(axis) else coordinates
@@ -118,6 +126,13 @@ def interpolation_bound(step: Step, axes: Iterable[int], count: int, *, cubic: b
     magnitude = np.abs(step.again(np.abs(step.input(0)), *step.inputs[1:], probe=probe)[0])
     limit = sum_bound(magnitude, np.abs(y), count, step.summing()).limit + _JUMP_MARGIN * slopes
     return Bound(np.where(np.isnan(limit), np.inf, limit))
+
+
+def inset_error(step: Step, axes: Iterable[int]) -> Tensor:
+    """What holding coordinates just inside the far edge does to a result. Everywhere else it is zero."""
+    held = (widen(step.again(*step.inputs, probe=Probe(inset_axis=axis))[0]) for axis in axes)
+    gaps = sum((distance(y, step.result) for y in held), np.zeros(step.result.shape))
+    return np.nan_to_num(_JUMP_MARGIN * gaps, posinf=0.0)
 
 
 def selection_bound(step: Step, axes: Iterable[int]) -> Bound:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -12,10 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from refinterp.errors import InvalidNode
 from refinterp.model import work
+from refinterp.model.dtypes import FLOAT32
 from refinterp.model.limits import require_size, require_table
 from refinterp.model.values import Tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step
+from refinterp.oracle.allowances.techniques import INSET_EDGE
 from refinterp.oracle.context import Context, Convention, Reading
 from refinterp.oracle.ops import interpolation
 from refinterp.oracle.ops.interpolation import RADIUS, UNPROBED, Probe
@@ -95,7 +97,7 @@ def _resample(
     moving, outside = {}, np.zeros((), bool)
     for index in sorted(axes, key=lambda index: axes[index].scale):  # shrinks first, to stay within the limit
         axis, line = axes[index], line_of(axes[index], transformation, ctx)
-        coordinates = line.coordinates(axis.length)
+        coordinates = probe.held_inside(index, line.coordinates(axis.length), axis.size)
         if np.array_equal(coordinates, np.arange(axis.size)):
             continue
         if index in probe.directions:
@@ -128,7 +130,11 @@ def _bound(step: Step) -> Bounds:
         return interpolation.selection_bound(step, axes)
     stretches = (max(1, before[axis] / after[axis] * step.attributes.get("antialias", 0)) for axis in axes)
     count = math.prod(math.ceil(2 * RADIUS[mode] * stretch) for stretch in stretches)
-    return interpolation.interpolation_bound(step, axes, count + 2, cubic=mode == "cubic")
+    bound = interpolation.interpolation_bound(step, axes, count + 2, cubic=mode == "cubic")
+    is_plain_linear = mode == "linear" and not cropped and not step.attributes.get("antialias")
+    if is_plain_linear and step.dtype == FLOAT32 and step.uses(INSET_EDGE):
+        return replace(bound, limit=bound.limit + interpolation.inset_error(step, axes))
+    return bound
 
 
 _rule = Rule("interpolation", _bound)
