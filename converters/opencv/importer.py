@@ -17,8 +17,6 @@ import onnx
 def describe(options: Dict[str, str]) -> Dict[str, Any]:
     if not options["threads"].isdecimal() or int(options["threads"]) > 1024:
         raise ValueError("threads must be a whole number up to 1024, not {!r}".format(options["threads"]))
-    if options["winograd"] not in ("0", "1"):
-        raise ValueError("winograd must be 0 or 1, not {!r}".format(options["winograd"]))
     return {"version": _release(), "switches_optimiser": False}
 
 
@@ -33,8 +31,6 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     else:
         net = _read(path)
     outputs = [info.name for info in model.graph.output]
-    if options["winograd"] == "0":
-        net.enableWinograd(False)
 
     def run(feeds: Dict[str, Any]) -> list:
         try:

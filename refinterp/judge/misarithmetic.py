@@ -28,8 +28,10 @@ def of_results(name: str, got: Tensor, expected: Tensor) -> Iterator[tuple[Misre
     for digits in (3, 5, 7):
         short_factor, short_offset = float(f"{factor:.{digits}g}"), float(f"{offset:.{digits}g}")
         if np.isfinite(factor) and np.isfinite(offset):
-            yield then(f"its result were multiplied by {short_factor:.7g}", "Mul", short_factor, np.multiply)
-            yield then(f"{short_offset:.7g} were added to its result", "Add", short_offset, np.add)
+            if short_factor != 1:
+                yield then(f"its result were multiplied by {short_factor:.7g}", "Mul", short_factor, np.multiply)
+            if short_offset != 0:
+                yield then(f"{short_offset:.7g} were added to its result", "Add", short_offset, np.add)
     if np.count_nonzero(expected > got.max()) > 1 and got.min() < got.max():
         yield then(f"its result saturated at {got.max():g}", "Min", got.max(), np.minimum)
     if np.count_nonzero(expected < got.min()) > 1 and got.min() < got.max():

@@ -76,3 +76,9 @@ def test_the_search_of_a_long_segment_keeps_to_its_budget(monkeypatch):
     [finding] = check_tensors(make_model(nodes, {"t0": x}), x, {"t1000": x[::-1]}).findings
     assert finding.explanation == ""
     assert 1 < len(evaluations) < 8
+
+
+def test_a_wrong_sign_of_zero_is_not_explained_by_a_step_that_changes_nothing():
+    a, b = np.float32([0, 1, 2, 4]), np.float32([-3, 5, 5, 5])
+    [finding] = check_node("Mod", [a, b], a, opset=28).findings
+    assert "multiplied" not in finding.explanation and "added" not in finding.explanation

@@ -35,7 +35,7 @@ def test_awkward_graphs_run(opencv, name):
     assert_runs(opencv, name)
 
 
-@pytest.mark.parametrize("options", [{}, {"threads": "1", "winograd": "0"}])
+@pytest.mark.parametrize("options", [{}, {"threads": "1"}])
 def test_a_small_network_passes(options):
     text = "g (float[1,3,9,9] x) => (float[1,4,1,1] y) {a = Conv (x, w)  b = Relu (a)  y = GlobalAveragePool (b)}"
     result = check(parse(text, w=normal(4, 3, 3, 3)), {"x": normal(1, 3, 9, 9)}, **options)
@@ -79,7 +79,6 @@ def test_a_refusal_has_the_reason_that_the_importer_drops(opencv, operator, attr
         opencv.run_once(load_model(model), feeds, optimize=True)
 
 
-@pytest.mark.parametrize("key", ["threads", "winograd"])
-def test_a_bad_option_is_bad_input(key):
-    with pytest.raises(BadInput, match=f"{key} must be"), open_target("opencv", options={key: "-1"}) as target:
+def test_a_bad_option_is_bad_input():
+    with pytest.raises(BadInput, match="threads must be"), open_target("opencv", options={"threads": "-1"}) as target:
         assert target.version
