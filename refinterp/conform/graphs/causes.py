@@ -9,10 +9,11 @@ from refinterp.checking.subject import Subject
 from refinterp.conform.graphs.edits import part_of, values_of
 from refinterp.conform.graphs.notation import formula_of, pattern_of
 from refinterp.conform.graphs.shrinking import gist, shrunk
+from refinterp.conform.harm import harm_of
 from refinterp.conform.trial import Failure
 from refinterp.diagnosis.causes import group_by_cause
 from refinterp.diagnosis.reproducers.folder import with_reproducer
-from refinterp.results import Finding
+from refinterp.results import Finding, harm_rank
 from refinterp.targets.interface import Target
 from refinterp.tensors.feeds import Feeds
 
@@ -39,7 +40,8 @@ def _described(finding: Finding, failure: Failure, is_shrunk: bool, target: Targ
     case, problem = failure.case, failure.problem
     nodes = case.model.nodes if is_shrunk else problem.nodes
     shown = case if is_shrunk else part_of(case, nodes, values_of(case), case.model.outputs)
-    finding = replace(finding, operator=pattern_of(nodes), attributes=formula_of(shown), shows_at="")
+    harm = harm_of(Failure(shown, problem), finding)
+    finding = replace(finding, operator=pattern_of(nodes), attributes=formula_of(shown), shows_at="", harm=harm)
     if not problem.as_shipped:
         return finding
     subject = Subject.of(case.model, Feeds(dict(case.feeds)), settings)
@@ -47,22 +49,25 @@ def _described(finding: Finding, failure: Failure, is_shrunk: bool, target: Targ
 
 
 def cause_of(finding: Finding) -> Hashable:
-    """Faults share a cause if they show in the same way, and the same passes or else the same operators are at fault.
+    """What the findings of one cause have in common: where the fault lies, and how it shows.
 
+    The passes at fault say best where it lies. Failing those, an optimiser's error does, and then the operators.
     An explanation tells the bugs of one operator apart. That of several nodes mostly names a constant of the graph.
     """
-    operators = sorted(finding.operator.split("+"))
-    symptom = "" if finding.mismatch else gist(finding.message)
+    operators = tuple(sorted(finding.operator.split("+")))
+    is_error_of_optimiser = finding.kind == "optimizer" and finding.harm == "crash"
+    place = finding.passes or (() if is_error_of_optimiser else operators)
+    symptom = finding.harm == "slight" if finding.mismatch else gist(finding.message)
     explanation = gist(finding.explanation) if len(operators) == 1 else ""
-    return finding.is_fault or finding.kind, finding.passes or tuple(operators), symptom, explanation, finding.caveat
+    return finding.kind, place, symptom, explanation, finding.caveat
 
 
 def numbered(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """By cause, the most harmful first. Each cause names a graph once, and begins with the plainest."""
     causes: dict[Hashable, dict[tuple[str, ...], Finding]] = {}
     for finding in sorted(findings, key=lambda finding: (not finding.reproducer, _intricacy(finding))):
-        causes.setdefault((finding.kind, cause_of(finding)), {}).setdefault(finding.nodes, finding)
-    ranked = sorted((list(cause.values()) for cause in causes.values()), key=_harmlessness)
+        causes.setdefault(cause_of(finding), {}).setdefault(finding.nodes, finding)
+    ranked = sorted((list(cause.values()) for cause in causes.values()), key=_rank)
     return tuple(replace(finding, cause=number) for number, cause in enumerate(ranked) for finding in cause)
 
 
@@ -70,7 +75,6 @@ def _intricacy(finding: Finding) -> tuple[int, bool, int, tuple[str, ...]]:
     return finding.operator.count("+"), not finding.explanation, len(finding.nodes[0]), finding.nodes
 
 
-def _harmlessness(cause: Sequence[Finding]) -> tuple[bool, bool, bool, int]:
-    """The faults of single nodes come late, since `conform` finds them without graphs. Silent ones come early."""
-    first = cause[0]
-    return not first.is_fault, "+" not in first.operator, first.mismatch is None, -len(cause)
+def _rank(cause: Sequence[Finding]) -> tuple[int, bool, int]:
+    """Among equals, the faults of single nodes come last, since `conform` finds them without graphs."""
+    return harm_rank(cause[0]), "+" not in cause[0].operator, -len(cause)

@@ -49,18 +49,29 @@ def part_of(case: Case, nodes: Sequence[Node], values: dict[str, Tensor], shown:
     return cut_out(model, nodes, values, [y for node in nodes for y in node.writes if y in shown or y in ends])
 
 
+def parts_of(case: Case, nodes: Sequence[Node], values: dict[str, Tensor], shown: Collection[str]) -> Iterator[Case]:
+    """The `part_of`, whose new inputs have fixed sizes. Then the same with the sizes open that the graph left open."""
+    yield (part := part_of(case, nodes, values, shown))
+    proto = part.model.copy_proto()
+    for info in proto.graph.input if _is_dynamic(case) else ():
+        if info.name in case.model.types and case.model.types[info.name].tensor_type.HasField("shape"):
+            info.type.CopyFrom(case.model.types[info.name])
+    if proto != part.model.proto:
+        yield Case(Model(proto, part.model.weights, part.model.name), part.feeds)
+
+
 def variants(case: Case, kept: Collection[str]) -> Iterator[Case]:
     """Each is one step simpler than the case, the boldest first. The `kept` tensors stay outputs."""
     model, values = case.model, values_of(case)
     for node in model.nodes:
         if set(kept).isdisjoint(node.writes) and len(model.nodes) > 1:
-            yield part_of(case, [other for other in model.nodes if other is not node], values, model.outputs)
+            yield from parts_of(case, [other for other in model.nodes if other is not node], values, model.outputs)
     for name in model.outputs:
         if name not in kept and name in model.consumers:
             yield part_of(case, model.nodes, values, set(model.outputs) - {name})
     for node in model.nodes:
         yield from _bypassed(case, node, kept)
-    if any(side.dim_param for type_ in model.inputs.values() for side in type_.tensor_type.shape.dim):
+    if _is_dynamic(case):
         yield case.with_tensors({})
     for node in model.nodes if len(model.nodes) > 1 else ():
         yield from _stood_in_for(case, node, values)
@@ -105,6 +116,10 @@ def _rebuilt(case: Case, replaced: dict[Node, onnx.NodeProto | None], renamed: d
                 nodes.insert(0, Node(proto))
                 needed.update(proto.input)
     return cut_out(case.model, nodes, {x: case.feeds[x] for x in boundary(nodes) if x in case.feeds}, outputs)
+
+
+def _is_dynamic(case: Case) -> bool:
+    return any(side.dim_param for type_ in case.model.inputs.values() for side in type_.tensor_type.shape.dim)
 
 
 def _read_by(nodes: Sequence[Node]) -> set[str]:

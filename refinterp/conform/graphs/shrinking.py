@@ -2,9 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 
-from refinterp.conform.graphs.edits import part_of, values_of, variants, with_sound_outputs
+from refinterp.conform.graphs.edits import parts_of, values_of, variants, with_sound_outputs
 from refinterp.conform.trial import Failure
 from refinterp.diagnosis.problem import Problem, describe_failure
 from refinterp.diagnosis.shrink import shrink
@@ -29,13 +30,13 @@ def shrunk(failure: Failure, target: Target) -> Failure:
     is_refused_as_shipped = problem.kind == "unsupported" and problem.as_shipped
     if (problem.kind in ("wrong", "optimizer", "crashed") or is_refused_as_shipped) and search.cut():
         search.simplify()
-        search.try_as_shipped()
+        search.blame_the_optimiser()
     return search.best
 
 
 def gist(message: str) -> str:
     """The words of a message, without the names, numbers and shapes that differ from graph to graph."""
-    return " ".join(re.sub(r"'[^']*'|\"[^\"]*\"|\[[^\]]*\]|\S*\d\S*", "", message).split())
+    return " ".join(re.sub(r"'[^']*'|\"[^\"]*\"|\[[^\]A-Z]*\]|\S*\d\S*", "", message).split())
 
 
 class _Search:
@@ -53,7 +54,7 @@ class _Search:
         shown = set(problem.trace if self._wrong else case.model.outputs if problem.as_shipped else values)
 
         def shows(some: list[Node]) -> bool:
-            return self._shows(part_of(case, [node for node in nodes if node in some], values, shown))
+            return any(map(self._shows, parts_of(case, [node for node in nodes if node in some], values, shown)))
 
         if shows(list(problem.nodes)):
             return True
@@ -68,11 +69,19 @@ class _Search:
         while self._runs < _MOST_RUNS and any(map(self._shows, variants(self.best.case, self._kept))):
             pass
 
-    def try_as_shipped(self) -> None:
-        """Some targets fuse nodes even with every tensor exposed. That is the same fault as where they ship."""
-        if self._first.kind == "wrong" and len(self.best.case.model.nodes) > 1:
+    def blame_the_optimiser(self) -> None:
+        """For what takes several nodes and shows as shipped, so that one fault has one kind in every graph.
+
+        A node counted as wrong if the target fused it in spite of the exposed tensors. A refusal counted as no fault
+        if the target also refused some other part of the graph.
+        """
+        case, problem = self.best.case, self.best.problem
+        if problem.kind not in ("wrong", "unsupported") or len(case.model.nodes) == 1:
+            return
+        with suppress(TargetFailure):
+            Runner(problem.oracle, self._target).run_exposed(case.model.nodes, case.feeds)
             self._first = replace(self._first, kind="optimizer", as_shipped=True)
-            self._shows(self.best.case)
+            self._shows(case)
 
     def _shows(self, variant: Case) -> bool:
         """If so, it is the best so far."""
