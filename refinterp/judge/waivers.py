@@ -140,6 +140,18 @@ def when_right_uncut(wrong: Judgement) -> Judgement:
     return Judgement(wrong.node, "right", waivers=(Waiver.WRONG_ONLY_WHEN_CUT,))
 
 
+def when_fused_past_outputs(oracle: Oracle, trace: Trace, wrong: Judgement, group: Sequence[Node]) -> Judgement | None:
+    """For an optimised group with outputs of the model inside it. None unless it is right from the group's own inputs.
+
+    A fused kernel may give the group's result while other kernels give those outputs. The two round differently, which
+    leaves the result as a whole good.
+    """
+    inside = {name for node in group for name in node.writes if name in oracle.model.outputs} - set(wrong.node.writes)
+    if _is_still_good(trace, wrong) and _is_right_without(oracle, trace, wrong, inside):
+        return Judgement(wrong.node, "right", waivers=(Waiver.FUSED,))
+    return None
+
+
 def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) -> bool:
     """Whether the node is right as the end of a segment that starts two nodes earlier, or where a pattern starts.
 
@@ -149,10 +161,14 @@ def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) 
     """
     if _is_right_without(oracle, trace, wrong, _two_nodes_back(oracle, trace, wrong.node)):
         return True
-    results = [(c.relative_error, x.dtype) for c in wrong.comparisons for x in leaves(trace[c.tensor])]
-    return all(is_float(dtype) and error <= still_good(dtype) for error, dtype in results) and any(
+    return _is_still_good(trace, wrong) and any(
         _is_right_without(oracle, trace, wrong, inside) for inside in _patterns_ending_at(oracle, trace, wrong.node)
     )
+
+
+def _is_still_good(trace: Trace, wrong: Judgement) -> bool:
+    results = [(c.relative_error, x.dtype) for c in wrong.comparisons for x in leaves(trace[c.tensor])]
+    return all(is_float(dtype) and error <= still_good(dtype) for error, dtype in results)
 
 
 def _is_right_without(oracle: Oracle, trace: Trace, wrong: Judgement, hidden: set[str]) -> bool:

@@ -1,8 +1,9 @@
-"""Honest rewrites of constants pass, and bugs that are barely larger do not."""
+"""Honest rewrites pass, and bugs that are barely larger do not."""
 
 import numpy as np
 import pytest
 
+import refinterp
 from tests.judge.recordings import check_tensors, outcome
 from tests.models import make_model, node, normal
 
@@ -36,3 +37,13 @@ def test_a_zero_point_may_be_subtracted_after_the_product_but_hides_no_offset(sc
     model = make_model(nodes, {"codes": codes}, weights={"scale": scale, "zero": np.int8(-20)})
     y = np.abs(codes * float(scale) + float(F32(20) * scale) + offset * float(scale)).astype(F32)
     assert outcome(check_tensors(model, {"codes": codes}, {"y": y})) == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass waived"), (1.0001, "fail")])
+def test_a_fused_kernel_may_pass_an_output_by_but_hides_no_factor(factor, verdict):
+    """As shipped, `y` comes from `x` in one step, without the error of `a` that the subtraction magnifies."""
+    x = normal(8, 16)
+    nodes = [node("Exp", "x", "a"), node("Sub", "a, near", "y")]
+    model = make_model(nodes, {"x": x}, ["a", "y"], {"near": np.exp(x) * F32(0.99)})
+    report = refinterp.check(model, "backend:tests.judge.fused_exp", {"x": x}, options={"factor": factor})
+    assert outcome(report.results[0]) == verdict

@@ -191,13 +191,18 @@ class _Search:
         """Whether the group is wrong, and so dealt with. It is no finding if only our own cuts make it wrong."""
         nodes = self._runner.completed(group, constants=False)
         inner = {name for node in nodes for name in node.reads if name in cuts}.difference(boundary(nodes))
-        screened = self._part(group, cuts - inner)
-        if lead := self._leads.wrong(screened):
-            self._record(group, lead, moves=_jumps(lead.judgement, [trace for trace, _ in screened]))
-        elif inner and (lead := self._leads.wrong(self._part(group, cuts))):
-            self.judgements.append(waivers.when_right_uncut(lead.judgement))
+        screened, waived = self._part(group, cuts - inner), list[Judgement]()
+        for wrong in self._leads.all_wrong(screened):
+            if (right := waivers.when_fused_past_outputs(self.oracle, wrong.trace, wrong.judgement, nodes)) is None:
+                self._record(group, wrong, moves=_jumps(wrong.judgement, [trace for trace, _ in screened]))
+                return True
+            waived.append(right)
+        if not waived and inner and (lead := self._leads.wrong(self._part(group, cuts))):
+            waived.append(waivers.when_right_uncut(lead.judgement))
+        if waived:
+            self.judgements += waived
             self._settle(group)
-        return lead is not None
+        return bool(waived)
 
     def _record(self, group: list[Node], lead: Lead, *, moves: bool) -> None:
         problem = Problem("optimizer", self.oracle, tuple(group), lead.trace, lead.judgement, as_shipped=True)

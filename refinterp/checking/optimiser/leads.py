@@ -45,8 +45,10 @@ class Leads:
     """The comparisons of the unoptimised run so far, by the tensors at which it was cut."""
 
     def wrong(self, screened: Screened) -> Lead | None:
-        faults = (Lead(j, trace) for trace, judged in screened for j in faults_among(self.oracle, trace, judged))
-        return next(faults, None)
+        return next(self.all_wrong(screened), None)
+
+    def all_wrong(self, screened: Screened) -> Iterator[Lead]:
+        return (Lead(j, trace) for trace, judged in screened for j in faults_among(self.oracle, trace, judged))
 
     def wrong_in_a_window(self, screened: Screened) -> Lead | None:
         """Like `wrong`, but only segments that err more than they do unoptimised are worth a twin."""

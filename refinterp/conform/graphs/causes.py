@@ -57,7 +57,8 @@ def cause_of(finding: Finding) -> Hashable:
     operators = tuple(sorted(finding.operator.split("+")))
     is_error_of_optimiser = finding.kind == "optimizer" and finding.harm == "crash"
     place = finding.passes or (() if is_error_of_optimiser else operators)
-    symptom = finding.harm == "slight" if finding.mismatch else gist(finding.message)
+    has_telling_message = finding.mismatch is None and finding.kind != "crashed"  # a crash's last output is arbitrary
+    symptom = gist(finding.message) if has_telling_message else finding.harm == "slight"
     explanation = gist(finding.explanation) if len(operators) == 1 else ""
     return finding.kind, place, symptom, explanation, finding.caveat
 

@@ -17,8 +17,8 @@ from refinterp.model.graph import Node
 from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
 from refinterp.targets.runner import Runner
 
-_MOST_RUNS = 120
-_RUNS_PER_HANG = 30
+_MOST_RUNS = 160
+_RUNS_PER_HANG = 40
 """A hang costs a timeout, so it counts as many runs."""
 _FAINTER = 100
 """An error that is this many times smaller than the first is taken for another fault."""
@@ -66,8 +66,14 @@ class _Search:
         return True
 
     def simplify(self) -> None:
-        while self._runs < _MOST_RUNS and any(map(self._shows, variants(self.best.case, self._kept))):
-            pass
+        """Until no variant shows the fault. After a success it goes on with those that it has not tried lately."""
+        start = 0
+        while self._runs < _MOST_RUNS:
+            numbered = list(enumerate(variants(self.best.case, self._kept)))
+            found = next((at for at, case in [*numbered[start:], *numbered[:start]] if self._shows(case)), None)
+            if found is None:
+                return
+            start = found
 
     def blame_the_optimiser(self) -> None:
         """For what takes several nodes and shows as shipped, so that one fault has one kind in every graph.
@@ -101,9 +107,10 @@ class _Search:
             trace = runner.run(nodes, case.feeds, (), optimize=first.needs_optimiser)
         except TargetFailure as failure:
             self._runs += _RUNS_PER_HANG * isinstance(failure, Hung)
-            message = "as shipped, " * first.as_shipped + describe_failure(failure)
+            when = "as shipped, " * first.as_shipped
+            message, symptom = (when + describe_failure(failure, briefly=briefly) for briefly in (False, True))
             is_same = first.kind == "crashed" if isinstance(failure, Crashed) else gist(message) == gist(first.message)
-            return replace(again, trace=values_of(case), message=message) if is_same else None
+            return replace(again, trace=values_of(case), message=message, symptom=symptom) if is_same else None
         for judgement in faults_among(oracle, trace, screen(oracle, trace, self._kept)):
             if self._wrong and _is_alike(judgement.worst, self._wrong):
                 blamed = nodes if first.as_shipped else tuple(segment_of(oracle, judgement.node, trace))
