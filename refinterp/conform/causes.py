@@ -1,5 +1,6 @@
 """From an operator's failing cases to their causes, each with one case that is shrunk and explained."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -23,6 +24,8 @@ from refinterp.tensors.feeds import Feeds
 Cause = list[tuple[Failure, Finding]]
 """The first stands for them all."""
 
+_NUMBER = re.compile(r"(?<=[ =])-?\d[\d.e+-]*")
+"""Explanations that differ only in these share a cause: a missing division gives another factor for each shape."""
 _FEW_CASES = 2
 _TINY = 8
 """Elements, too few to fit an explanation to."""
@@ -33,7 +36,7 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
     causes: dict[object, Cause] = {}
     for group in _grouped(sorted(failures, key=_intricacy), target):
         for (failure, first), *others in _split(group, target, settings):
-            key = first.kind, first.operator, first.explanation or len(causes), first.caveat
+            key = first.kind, first.operator, _NUMBER.sub("", first.explanation) or len(causes), first.caveat
             causes.setdefault(key, []).extend([(failure, replace(first, harm=harm_of(failure, first))), *others])
     findings, notes = [], []
     ranked = sorted(_joined(list(causes.values())), key=lambda cause: (harm_rank(cause[0][1]), -len(cause)))

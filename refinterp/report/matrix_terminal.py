@@ -23,6 +23,7 @@ class MatrixPage(Page):
             lines += self.rows(matrix.targets, dict(ordered), said)
             results = [cell.result for _, cells in ordered for cell in cells if cell.result.total]
             notes = self.cut(self.notes(results), max((height - len(lines)) // 3, 1), "more notes")
+            notes += self.how_to_rerun(results)
             return lines + self.details(results, height - len(lines) - len(notes), many=True) + notes
         shown = sum(bool(most_urgent(cells).faults) for _, cells in ordered[: max(room, 0)])
         while shown and shown + len(self.others(dict(ordered[shown:]))) > room:
@@ -57,6 +58,12 @@ class MatrixPage(Page):
             table = [[*row[:-2], row[-1]] for row in table]
         header, *body = (line for text in aligned(table) for line in self.wrap(text, indent=2, most=1))
         return [Line(), Line(header.text, "dim"), *body] if body else []
+
+    def how_to_rerun(self, results: Sequence[Result]) -> list[Line]:
+        """A chain's finding is headed by the operator at fault, which is not the name of the row."""
+        names = (f"{_as_in_ops(r.model)}/{f.nodes[0]}" for r in results for f in r.findings if f.is_fault and f.nodes)
+        name = next(names, "")
+        return [Line(), *self.wrap(f"to run one case again: --case {name}", "dim")] if name else []
 
     def notes(self, results: Sequence[Result]) -> list[Line]:
         """A note that doesn't hold for every result names its operators."""

@@ -84,6 +84,11 @@ def flat(node, settings, model, changes):
         changes[node.output[0]] = lambda y: y[None]
 
 
+def mean_for_sum(node, settings, model, changes):
+    if node.op_type == "Sum":
+        node.op_type = "Mean"
+
+
 def second_of_its_kind(node, settings, model, changes):
     if node.op_type == "Sin" and node != model.graph.node[0]:
         changes[node.output[0]] = _jumbled

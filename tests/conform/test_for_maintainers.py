@@ -82,6 +82,11 @@ def test_shrinking_does_not_slip_to_a_wrong_default():
     assert set(has_alpha.values()) == {True, False}
 
 
+def test_a_factor_that_depends_on_the_case_is_one_cause():
+    explained = [f for f in run(["Sum"], "mean_for_sum", cases=12).findings if "multiplied" in f.explanation]
+    assert len({f.explanation for f in explained}) > 1 and len({f.cause for f in explained}) == 1
+
+
 @pytest.mark.parametrize(
     ("case", "fault", "title", "said"),
     [

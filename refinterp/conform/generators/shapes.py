@@ -104,7 +104,7 @@ def pad(s: Sketch) -> None:
     pads = s.several(2 * len(axes or shape), -1 if constant and s.chance(0.3) else 0, 2)
     if len(shape) == 4 and not axes and s.chance():  # some importers pad only the spatial axes of an image
         pads[0:2] = pads[4:6] = 0, 0
-    value = s.maybe(s.values([])) if constant else None
+    value = s.maybe(s.values([]))  # the other modes must ignore it
     s.node(s.values(shape), mode=mode, pads=pads, value=value, constant_value=value, axes=axes)
 
 
