@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import Any, Callable, Dict, Iterator, List
+from typing import Any, Callable, Dict, Iterator, List, Set
 
 import numpy as np
 import onnx
@@ -64,6 +64,8 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
     declared = {info.name: info.type.tensor_type.elem_type for info in (*graph.value_info, *graph.output, *graph.input)}
     declared.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
     distinct = list(dict.fromkeys(outputs))
+    if not optimize and _quantised_inside(graph, declared).intersection(outputs):
+        raise RuntimeError("MNN keeps a quantised tensor between two nodes in a form of its own, which can't be read")
 
     with tempfile.TemporaryDirectory() as folder:
         converted = _convert(path, folder, options if optimize else {**options, **UNOPTIMISED})
@@ -82,6 +84,15 @@ def prepare(path: str, optimize: bool, options: Dict[str, str]) -> Callable:
         return [arrays[name] for name in outputs]
 
     return run
+
+
+def _quantised_inside(graph: onnx.GraphProto, declared: Dict[str, int]) -> Set[str]:
+    """The 8-bit tensors that come from a QuantizeLinear and go to another node. On x86, MNN adds 128 to them."""
+    found: Set[str] = set()
+    for node in graph.node:
+        if node.op_type == "QuantizeLinear" or found.intersection(node.input):
+            found.update(x for x in node.output if declared.get(x) in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8))
+    return found.intersection(name for node in graph.node for name in node.input)
 
 
 def _convert(path: str, folder: str, options: Dict[str, str]) -> str:

@@ -105,6 +105,13 @@ def test_the_gelu_that_the_converter_fuses_is_a_fault_of_the_optimiser():
     assert check(model, feeds, useGeluApproximation="0").verdict == "pass"
 
 
+@pytest.mark.parametrize(("zero", "verdict"), [(np.int8(5), "pass"), (np.uint8(100), "fail")])
+def test_a_quantised_tensor_is_judged_with_the_node_that_reads_it(zero, verdict):
+    """MNN's own form of the tensor is no fault. But with uint8, the pair's result is 128 steps too low."""
+    text = "g (float[1,1,5,5] x) => (float[1,1,5,5] y) {q = QuantizeLinear (x, s, z)  y = DequantizeLinear (q, s, z)}"
+    assert check(parse(text, 13, s=F32(0.1), z=zero), {"x": normal(1, 1, 5, 5)}).verdict == verdict
+
+
 def test_a_refusal_has_the_reason_of_the_converter_or_the_runtime(mnn):
     with pytest.raises(Refused, match="These Op Not Support: ONNX::Hardmax"):
         run(mnn, "Hardmax", normal(2, 2))
