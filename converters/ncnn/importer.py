@@ -27,7 +27,7 @@ HELD_AS = {"float32": np.float32, "float16": np.float32, "int32": np.int32, "int
 GIVES_UP = re.compile(r"^unsupported .*|.* not supported yet.*", re.MULTILINE)
 """pnnx says this, goes on to write a model that means something else, and exits with 0."""
 PROGRESS = re.compile(r"\w+ = |get inputshape|[┌│├└]|.*\dms$|.*Unknown CPU vendor")
-LOG_PREFIX = re.compile(r"^#+ |\S+ [\d:.]+ \[.:onnxruntime:.*?\] ")
+LOG_PREFIX = re.compile(r"^#+ |^\w+ \.\.\. +|\S+ [\d:.]+ \[.:onnxruntime:.*?\] ")
 FEEDS = re.compile(r'^ +ex\.input\("in(\d+)", .*batch_index=(\d+)\)', re.MULTILINE)
 EXTRACTS = re.compile(r'^ +_, \w+ = ex\.extract\("(\w+)"\)\n.*batch_index=(\d+)\)', re.MULTILINE)
 
