@@ -1,5 +1,6 @@
 """Every mismatch that is forgiven, with what must be shown for it."""
 
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,11 @@ from refinterp.model.dtypes import is_float, is_half, precision
 from refinterp.model.extract import ancestors, boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Data, Tensor, Trace, identical, leaves, map_tensors, widen
-from refinterp.oracle.allowances.rules import Edge
+from refinterp.oracle.allowances.rules import Edge, exact
 from refinterp.oracle.allowances.techniques import still_good
 from refinterp.oracle.context import Evaluation
 from refinterp.oracle.expectation import Oracle
+from refinterp.oracle.registry import OPERATORS
 
 _LONGEST_PATTERN = 12
 """Nodes. A layer normalisation is spelled out in nine, and Gelu's tanh form in eight."""
@@ -161,8 +163,10 @@ def _is_right_from_further_back(oracle: Oracle, trace: Trace, wrong: Judgement) 
     """
     if _is_right_without(oracle, trace, wrong, _two_nodes_back(oracle, trace, wrong.node)):
         return True
+    further = [_two_nodes_back(oracle, trace, wrong.node, past_copies=True)]
     return _is_still_good(trace, wrong) and any(
-        _is_right_without(oracle, trace, wrong, inside) for inside in _patterns_ending_at(oracle, trace, wrong.node)
+        _is_right_without(oracle, trace, wrong, inside)
+        for inside in itertools.chain(further, _patterns_ending_at(oracle, trace, wrong.node))
     )
 
 
@@ -175,13 +179,23 @@ def _is_right_without(oracle: Oracle, trace: Trace, wrong: Judgement, hidden: se
     return bool(hidden) and _are_right(oracle, _without(trace, hidden), wrong.tensors)
 
 
-def _two_nodes_back(oracle: Oracle, trace: Trace, last: Node) -> set[str]:
-    producers, hidden, frontier = oracle.model.producers, set[str](), [last]
-    for _ in range(2):
-        earlier = {producers[name] for later in frontier for name in later.reads if name in producers}
-        frontier = [node for node in earlier if _can_compute(oracle, node, trace)]
+def _two_nodes_back(oracle: Oracle, trace: Trace, last: Node, *, past_copies: bool = False) -> set[str]:
+    """With `past_copies`, a node that only moves elements is not counted, since it rounds nothing."""
+    producers, hidden, frontier = oracle.model.producers, set[str](), {last: 0}
+    for _ in range(_LONGEST_PATTERN):
+        steps = sorted(frontier.items(), key=lambda item: -item[1])  # a node that is reached twice keeps the fewer
+        frontier = {
+            node: counted + (not (past_copies and _only_copies(node)))
+            for later, counted in steps
+            for node in (producers[name] for name in later.reads if name in producers)
+            if counted < 2 and _can_compute(oracle, node, trace)
+        }
         hidden.update(name for node in frontier for name in node.writes)
     return hidden
+
+
+def _only_copies(node: Node) -> bool:
+    return any(entry.allowance is exact for entry in OPERATORS.get((node.domain, node.op_type), {}).values())
 
 
 def _patterns_ending_at(oracle: Oracle, trace: Trace, last: Node) -> Iterator[set[str]]:

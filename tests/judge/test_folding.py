@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import refinterp
+from tests.judge.backend import TARGET
 from tests.judge.recordings import check_tensors, outcome
 from tests.models import make_model, node, normal
 
@@ -47,3 +48,14 @@ def test_a_fused_kernel_may_pass_an_output_by_but_hides_no_factor(factor, verdic
     model = make_model(nodes, {"x": x}, ["a", "y"], {"near": np.exp(x) * F32(0.99)})
     report = refinterp.check(model, "backend:tests.judge.fused_exp", {"x": x}, options={"factor": factor})
     assert outcome(report.results[0]) == verdict
+
+
+@pytest.mark.parametrize(("bug", "verdict"), [("", "pass"), ("stale", "fail"), ("factor", "fail")])
+def test_a_kernel_may_reach_back_past_copies_but_hides_no_bug(bug, verdict):
+    """`b` works the product out again, in another order."""
+    x, w = normal(8, 2048), normal(2048, 16)
+    weights = {"w": w, "near": x @ w * F32(0.9)}
+    copies = [node("Identity", "a", "a1"), node("Identity", "a1", "a2"), node("Identity", "a2", "a3")]
+    model = make_model([node("MatMul", "x, w", "a"), *copies, node("Sub", "a3, near", "b")], {"x": x}, None, weights)
+    options = {"habit": "recompute", "bug": bug}
+    assert refinterp.check(model, TARGET, {"x": x}, options=options, repeat=0).verdict == verdict
