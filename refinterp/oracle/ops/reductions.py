@@ -55,7 +55,7 @@ def _axes_of(step: Step) -> list[int]:
     return sorted(_axes(step.inputs[0], axes, step.attributes.get("noop_with_empty_axes", 0)))
 
 
-def _signed_terms(step: Step, *, mean: bool) -> Bounds:
+def _signed_terms(step: Step, *, mean: bool) -> Bound:
     if mean and step.inputs[0].size == 0:
         return Bound(np.inf, plausible=one_of(np.nan, 0.0))  # the spec calls the mean of nothing undefined
     return reduction_bound(step.input(0), _axes_of(step), step, mean=mean)
@@ -70,7 +70,16 @@ def reduce_sum(x: Tensor, axes: Axes) -> Tensor:
     return k.reduce("sum", x, axes)
 
 
-@_reduction("ReduceMean", (1, 11, 13, 18), Rule("sum", partial(_signed_terms, mean=True)))
+def _mean_bound(step: Step) -> Bounds:
+    """The sum rule. A mean is a sum that is then divided, so where that sum overflows, its infinity passes."""
+    bound, y = _signed_terms(step, mean=True), step.result
+    if not is_float(step.output_types[0]):
+        return bound
+    huge = np.abs(y) > working_precision(step).largest / max(_count(step), 1)
+    return replace(bound, neighbour=np.where(huge, np.copysign(np.inf, y), y)) if huge.any() else bound
+
+
+@_reduction("ReduceMean", (1, 11, 13, 18), Rule("sum", _mean_bound))
 def reduce_mean(x: Tensor, axes: Axes) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axes)
     if is_float(x.dtype):
