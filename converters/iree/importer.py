@@ -141,7 +141,7 @@ def _run_compiler(source: bytes, flags: List[str]) -> subprocess.CompletedProces
 
 def _binary(source: bytes, flags: List[str]) -> bytes:
     key = (hashlib.sha256(source).digest(), *flags)
-    binary = _binaries[key] = _binaries.pop(key, None) or _compile(source, flags)
+    binary = _binaries[key] = _binaries.pop(key, b"") or _compile(source, flags)
     while len(_binaries) > 64 or sum(map(len, _binaries.values())) > REMEMBERED_BYTES:
         del _binaries[next(iter(_binaries))]
     return binary

@@ -10,7 +10,7 @@ from refinterp.errors import BadInput
 from refinterp.model.load import load_model
 from refinterp.model.values import identical
 from refinterp.targets import open_target
-from refinterp.targets.interface import Refused
+from refinterp.targets.interface import Crashed, Refused
 from tests.models import normal, parse, single_node
 from tests.targets.awkward_graphs import GRAPHS, assert_runs
 
@@ -74,6 +74,19 @@ def test_an_old_opset_is_raised_only_when_it_is_refused():
             model = load_model(parse(f"g (float[2] x) => {text}", opset=11))
             assert identical(target.run_once(model, {"x": x}, optimize=True)["y"], expected)
             assert any("opset raised to 17" in note for note in target.notes) == is_raised
+
+
+def test_a_known_bug_is_found():
+    """Without pivoting, elimination divides by the zero in the corner."""
+    model = parse("g (float[2,2] x) => (float y) {y = Det (x)}")
+    result = check(model, {"x": np.array([[0, 1], [2, 3]], np.float32)})
+    assert result.verdict == "fail" and [finding.kind for finding in result.findings] == ["wrong"]
+
+
+def test_the_compilers_death_is_a_crash(iree):
+    text = "g (float[0,3,4] x, int64[3] shape) => (float[3,4,0] y) {y = Reshape <allowzero = 1> (x, shape)}"
+    with pytest.raises(Crashed, match="iree-compile was killed by SIGFPE"):
+        iree.run_once(load_model(parse(text)), {"x": normal(0, 3, 4), "shape": np.array([3, 4, 0])}, optimize=True)
 
 
 def test_a_refusal_has_the_compilers_diagnostic(iree):
