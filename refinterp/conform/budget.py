@@ -47,14 +47,15 @@ def spend(operator: str, plan: Plan, probes: Probes, settings: Settings) -> tupl
     own = spending.on(iter(tests), plan.cases or len(tests), stops_early=False)
     trials = [*own, *generated]
     if trials and all(trial.is_refused for trial in trials):  # it lacks the operator, which is all there is to say
-        return trials, []
+        return [*trials, *(trial for trial in spending.beyond.values() if trial.has_crashed)], []
     return [*trials, *spending.beyond.values()], reach.notes
 
 
 class _Spending:
     def __init__(self, reach: Reach, probes: Probes, settings: Settings, batch: int) -> None:
         self._reach, self._target, self._settings, self._batch = reach, probes.target, settings, batch
-        self.beyond: dict[Reason, Trial] = {}
+        self.beyond: dict[tuple[Reason, bool], Trial] = {}
+        """By the kind of limit, and whether it showed as a crash."""
 
     def on(self, cases: Iterator[Case], wanted: int, *, stops_early: bool) -> list[Trial]:
         reach, trials, again = self._reach, list[Trial](), list[Case]()
@@ -72,15 +73,16 @@ class _Spending:
         """The trials that count, and the plain cases that may have another form within the limits."""
         trials = try_cases([form for _, form in chosen], self._target, self._settings)
         for trial in trials:
-            if not trial.is_refused:
+            if not trial.is_refused and not trial.has_crashed:
                 self._reach.note_run(trial.case)
         counted, again = [], []
         for (plain, form), trial in zip(chosen, trials, strict=True):
             reason = self._reach.learn(plain, form) if trial.is_refused else None
+            reason = "opset" if trial.has_crashed and self._reach.fails_for_its_opset(form) else reason
             fitted = self._reach.fitted(plain) if reason else form
             if reason is None or (fitted is not None and fitted.model.name == form.model.name):
                 counted.append(trial)
             else:
-                self.beyond.setdefault(reason, trial)
+                self.beyond.setdefault((reason, trial.has_crashed), trial)
                 again.append(plain)
         return counted, again

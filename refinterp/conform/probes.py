@@ -25,16 +25,12 @@ class Probes:
 
     def takes(self, case: Case) -> bool:
         """A crash is no refusal."""
-        try:
-            self.target.run_once(case.model, case.feeds, optimize=True)
-        except TargetFailure as failure:
-            return not isinstance(failure, Refused)
-        return True
+        return not isinstance(self._failure(case), Refused)
 
     def takes_opset(self, opset: int) -> bool:
-        """False only if the target refuses at this opset the plainest of models, which it runs at another."""
+        """False only if the target fails at this opset on the plainest of models, which it runs at another."""
         if opset not in self._opsets:
-            self._opsets[opset] = self._plainest is None or self.takes(_one_node(self._plainest[0], opset))
+            self._opsets[opset] = self._plainest is None or not self._failure(_one_node(self._plainest[0], opset))
         return self._opsets[opset]
 
     @cached_property
@@ -53,7 +49,14 @@ class Probes:
     def _plainest(self) -> tuple[str, int] | None:
         """An operator and an opset that the target runs."""
         pairs = ((operator, opset) for operator in _OPERATORS for opset in _USUAL_OPSETS)
-        return next((pair for pair in pairs if self.takes(_one_node(*pair))), None)
+        return next((pair for pair in pairs if not self._failure(_one_node(*pair))), None)
+
+    def _failure(self, case: Case) -> TargetFailure | None:
+        try:
+            self.target.run_once(case.model, case.feeds, optimize=True)
+        except TargetFailure as failure:
+            return failure
+        return None
 
 
 def _one_node(operator: str, opset: int, size: int = 4) -> Case:

@@ -62,10 +62,15 @@ class Reach:
         """Whether the target runs any case, even with every further operand constant."""
         return bool(self._ran) or any(map(self._takes, itertools.islice(self._plain(self._draws), self._tries)))
 
+    def fails_for_its_opset(self, failed: Case) -> bool:
+        """Whether any model fails at its opset, by a refusal or by a crash."""
+        opset = opset_of(failed)
+        return opset is not None and opset not in self._ran and not self._is_read(opset)
+
     def learn(self, plain: Case, refused: Case) -> Reason | None:
         """Find the limit that a refused form of a case lies beyond. None if the refusal has some other reason."""
-        opset, dtype = opset_of(refused), main_type(refused)
-        if opset is not None and opset not in self._ran and not self._is_read(opset):
+        dtype = main_type(refused)
+        if self.fails_for_its_opset(refused):
             return "opset"
         if dtype in self._types or self._versions.intersection(equivalent_opsets(plain)):
             return "type" if dtype in self._types else "opset"
@@ -89,7 +94,7 @@ class Reach:
     def notes(self) -> list[str]:
         opsets = sorted(self._unread | self._versions)
         found = [
-            f"refuses opset{'s' * (len(opsets) > 1)} {_ranges(opsets)}" * bool(opsets),
+            f"does not run opset{'s' * (len(opsets) > 1)} {_ranges(opsets)}" * bool(opsets),
             f"refuses {', '.join(sorted(map(type_name, self._types)))}" * bool(self._types),
             f"takes {', '.join(sorted(self._constant))} only as a constant" * bool(self._constant),
         ]

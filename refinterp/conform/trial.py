@@ -29,6 +29,10 @@ class Trial:
     sharpness: float | None
 
     @property
+    def has_crashed(self) -> bool:
+        return any(failure.problem.kind == "crashed" for failure in self.failures)
+
+    @property
     def is_refused(self) -> bool:
         kinds = {failure.problem.kind for failure in self.failures}
         return "unsupported" in kinds and kinds.isdisjoint(FAULTS)

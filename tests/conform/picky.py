@@ -74,6 +74,11 @@ def aborts(node, settings, model, changes):
         changes[node.output[0]] = _jumbled
 
 
+def aborts_at_new_opsets(node, settings, model, changes):
+    if model.opset_import[0].version > 20:
+        os.abort()
+
+
 def mean_is_zero(node, settings, model, changes):
     if node.op_type == "LayerNormalization" and node.output[1:]:
         changes[node.output[1]] = np.zeros_like

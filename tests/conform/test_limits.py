@@ -26,7 +26,7 @@ def test_opsets_types_and_constant_operands_are_found_out():
     assert len([f for f in result.findings if "unknown here" in f.message or "initializer" in f.message]) == 3
     notes = " ".join(result.notes)
     assert "takes Pad.pads only as a constant" in notes and "constant_value" not in notes
-    assert "refuses opsets 2-11" in notes and "float32" not in notes
+    assert "does not run opsets 2-11" in notes and "float32" not in notes
     assert any(name.endswith("-opset12") for name in named(result, "right"))
     assert result.verdict == "incomplete"
 
@@ -34,6 +34,11 @@ def test_opsets_types_and_constant_operands_are_found_out():
 def test_a_fault_is_found_at_an_opset_that_no_case_is_drawn_in():
     result = conform("Elu", {"opsets": "13", "faults": "default_alpha"}, cases=8)
     assert {f.explanation for f in result.findings if f.is_fault} == {"behaves as if alpha=2"}
+
+
+def test_a_crash_at_an_opset_is_reported_once_and_then_avoided():
+    result = conform("Sinh", {"faults": "aborts_at_new_opsets"}, cases=6, limits=Limits(types=("float32",)))
+    assert (result.verdict, len(named(result, "crashed")), len(named(result, "right"))) == ("fail", 1, 6)
 
 
 def test_a_target_that_refuses_nothing_gets_the_plain_cases():

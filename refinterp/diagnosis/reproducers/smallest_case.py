@@ -63,6 +63,9 @@ class _Attempts:
 
         if self.fails(case_of([])):
             return case_of([])
+        is_whole = problem.feeds is not None and set(problem.nodes) == set(runner.model.nodes)
+        if is_whole and self.fails(whole := Case(runner.model, problem.feeds or {})):  # it takes the model's outputs
+            return whole
         others = [node for node in runner.nodes if node not in problem.nodes and runner.can_feed([node], problem.trace)]
         if not others or problem.kind == "nondeterministic" or not self.fails(case_of(others)):
             return None
