@@ -100,6 +100,8 @@ def _per_frame(step: Step, axis: int) -> Bound:
 
     A plain sum or a chirp may round angles of up to 2πn without reducing them, which costs several times n·u. Beyond
     0.08% that is no longer taken for rounding, since exact angles are easy to have.
+
+    Where a direct sum is infinite, a butterfly or a complex product meets inf - inf or inf·0, so NaN is as right.
     """
     peak, n = k.reduce("max", np.abs(step.result), (axis, -1)), step.result.shape[axis]
     if step.attributes["onesided"] and not step.attributes.get("inverse"):
@@ -108,7 +110,9 @@ def _per_frame(step: Step, axis: int) -> Bound:
     relative = min(wide * (32 + 16 * n), 8e-4)
     if step.unit > wide:  # each stage of butterflies may round to the half type
         relative += step.unit * (2 + math.sqrt(math.log2(n)))
-    return Bound(np.where(np.isfinite(peak), relative * peak, np.inf))
+    is_infinite = np.isinf(step.result)
+    or_nan = np.where(is_infinite, np.nan, step.result) if is_infinite.any() else None
+    return Bound(np.where(np.isfinite(peak), relative * peak, np.inf), neighbour=or_nan)
 
 
 def _dft_bound(step: Step) -> Bound:
