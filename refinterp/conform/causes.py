@@ -41,7 +41,7 @@ def findings_of(failures: Sequence[Failure], target: Target, settings: Settings)
     findings, notes = [], []
     ranked = sorted(_joined(list(causes.values())), key=lambda cause: (harm_rank(cause[0][1]), -len(cause)))
     for number, ((failure, first), *others) in enumerate(ranked):
-        first = _with_remedy(first, failure, target, settings)
+        first = with_remedy(first, failure, target, settings)
         first, remarks = with_reproducer(first, failure.problem, settings.repro)
         notes += remarks
         findings += [replace(each, cause=number, harm=first.harm) for each in (first, *(f for _, f in others))]
@@ -74,7 +74,7 @@ def _may_hold(host: Cause, guest: Cause) -> bool:
     return is_alike and has_values and all(_traits(failure) <= _traits(each) for each, _ in guest)
 
 
-def _with_remedy(finding: Finding, failure: Failure, target: Target, settings: Settings) -> Finding:
+def with_remedy(finding: Finding, failure: Failure, target: Target, settings: Settings) -> Finding:
     subject = Subject.of(failure.case.model, Feeds(dict(failure.case.feeds)), settings)
     return find_remedies([failure.problem], target, subject).added_to(finding, failure.problem)
 

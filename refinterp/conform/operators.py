@@ -10,9 +10,8 @@ from refinterp.conform.budget import Plan, spend
 from refinterp.conform.causes import findings_of
 from refinterp.conform.naming import case_named
 from refinterp.conform.opened import probes_of
-from refinterp.conform.trial import Trial
-from refinterp.oracle.kernels.cpu import describe_cpu
-from refinterp.results import Finding, NodeScore, Result, bluntest, merged
+from refinterp.conform.outcome import result_of
+from refinterp.results import Result
 from refinterp.targets.catalog import file_name
 
 
@@ -32,26 +31,4 @@ def judge_operator(spec: str, settings: Settings, plan: Plan, operator: str, nam
         else:
             trials, limits = spend(operator, replace(plan, batch=batch), probes, settings)
         findings, notes = findings_of([failure for trial in trials for failure in trial.failures], target, settings)
-    scores = tuple(_score(trial, operator, findings) for trial in trials)
-    result = Result(
-        operator,
-        target.name,
-        target.version,
-        judged=sum(score.status not in ("crashed", "unsupported", "unchecked") for score in scores),
-        total=len(trials),
-        unit="case",
-        findings=tuple(findings),
-        notes=(*limits, *notes, *target.notes),
-        settings=dict(target.settings),
-        cpu=describe_cpu(),
-        scores=scores,
-        sharpness=bluntest(trial.sharpness for trial in trials),
-        cautions=merged(caution for trial in trials for caution in trial.cautions),
-    )
-    return [result] if trials else []
-
-
-def _score(trial: Trial, operator: str, findings: Sequence[Finding]) -> NodeScore:
-    name = trial.case.model.name
-    own = sorted((finding for finding in findings if finding.nodes == (name,)), key=lambda f: not f.is_fault)
-    return NodeScore(name, operator, own[0].kind if own else "right", sharpness=trial.sharpness)
+    return [result_of(operator, target, trials, findings, [*limits, *notes])] if trials else []

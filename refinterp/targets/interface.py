@@ -100,6 +100,10 @@ class Target(Closable):
     layers: Sequence[Layer] = ()
     """For a model in the framework's own format, what the report names in place of nodes."""
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def can_expose(self, name: str) -> bool:
         """Whether it is worth asking for this tensor. The target may still refuse."""
         return True

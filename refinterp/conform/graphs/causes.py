@@ -3,9 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from refinterp.checking.optimiser.remedies import find_remedies
 from refinterp.checking.settings import Settings
-from refinterp.checking.subject import Subject
+from refinterp.conform.causes import with_remedy
 from refinterp.conform.graphs.edits import part_of, values_of
 from refinterp.conform.graphs.notation import formula_of, pattern_of
 from refinterp.conform.graphs.shrinking import gist, shrunk
@@ -15,7 +14,6 @@ from refinterp.diagnosis.causes import group_by_cause
 from refinterp.diagnosis.reproducers.folder import with_reproducer
 from refinterp.results import Finding, harm_rank
 from refinterp.targets.interface import Target
-from refinterp.tensors.feeds import Feeds
 
 
 def findings_of(
@@ -42,10 +40,7 @@ def _described(finding: Finding, failure: Failure, is_shrunk: bool, target: Targ
     shown = case if is_shrunk else part_of(case, nodes, values_of(case), case.model.outputs)
     harm = harm_of(Failure(shown, problem), finding)
     finding = replace(finding, operator=pattern_of(nodes), attributes=formula_of(shown), shows_at="", harm=harm)
-    if not problem.as_shipped:
-        return finding
-    subject = Subject.of(case.model, Feeds(dict(case.feeds)), settings)
-    return find_remedies([problem], target, subject).added_to(finding, problem)
+    return with_remedy(finding, failure, target, settings) if problem.as_shipped else finding
 
 
 def cause_of(finding: Finding) -> Hashable:

@@ -11,9 +11,9 @@ from refinterp.conform.graphs.causes import findings_of, numbered
 from refinterp.conform.graphs.growth import random_graph
 from refinterp.conform.graphs.obstacles import Obstacles
 from refinterp.conform.opened import opened_target
+from refinterp.conform.outcome import result_of
 from refinterp.conform.trial import Trial, try_case
-from refinterp.oracle.kernels.cpu import describe_cpu
-from refinterp.results import GRAPHS, Finding, NodeScore, Result, bluntest, merged
+from refinterp.results import GRAPHS, Finding, Result, bluntest, merged
 from refinterp.sweep.tasks import Task
 from refinterp.targets.catalog import file_name
 
@@ -61,36 +61,16 @@ def _reproduced(run: UUID) -> set[Hashable]:
 def _test_chunk(spec: str, settings: Settings, run: UUID, numbers: Sequence[int]) -> list[Result]:
     target, obstacles = opened_target(spec, settings), Obstacles()
     target.notes.clear()
-    trials, left_out = dict[str, Trial](), list[Finding]()
+    trials, left_out = list[Trial](), list[Finding]()
     with progress.listening(progress.Listener()):
         for number in numbers:
             graph = random_graph(settings.seed, number)
             rest, findings = obstacles.cleared(graph)
             left_out += findings
-            trials[graph.model.name] = trial = try_case(rest, target, settings) if rest else Trial(graph, [], [], None)
+            trial = try_case(rest, target, settings) if rest else Trial(graph, [], [], None)
+            trials.append(replace(trial, case=graph))
             obstacles.learn(rest or graph, trial.failures)
-        failures = [failure for trial in trials.values() for failure in trial.failures]
+        failures = [failure for trial in trials for failure in trial.failures]
         findings, notes = findings_of(failures, target, settings, _reproduced(run))
-    ranked = numbered([*findings, *left_out])
-    scores = tuple(_score(name, ranked, trial) for name, trial in trials.items())
-    result = Result(
-        _name_of(numbers),
-        target.name,
-        target.version,
-        judged=sum(score.status not in ("crashed", "unsupported", "unchecked") for score in scores),
-        total=len(scores),
-        unit="case",
-        findings=ranked,
-        notes=(*notes, *target.notes),
-        settings=dict(target.settings),
-        cpu=describe_cpu(),
-        scores=scores,
-        sharpness=bluntest(trial.sharpness for trial in trials.values()),
-        cautions=merged(caution for trial in trials.values() for caution in trial.cautions),
-    )
-    return [result]
-
-
-def _score(name: str, ranked: Sequence[Finding], trial: Trial) -> NodeScore:
-    worst = next((finding for finding in ranked if finding.nodes == (name,)), None)
-    return NodeScore(name, GRAPHS, worst.kind if worst else "right", sharpness=trial.sharpness)
+    result = result_of(GRAPHS, target, trials, numbered([*findings, *left_out]), notes)
+    return [replace(result, model=_name_of(numbers))]

@@ -76,10 +76,6 @@ class CommandTarget(Target):
             raise CannotCut("the program runs only the whole model")
         return self._fixed or model
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
     def note_unreadable(self, reason: str) -> None:
         """The first such file is named, since a tensor that is refused when it is exposed gets no finding."""
         if not self._has_written_badly:

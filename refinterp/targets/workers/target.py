@@ -56,10 +56,6 @@ class WorkerTarget(Target):
         if not any(error):
             require_intact(self._source_files)
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
     def call(self, function: str | Held, *arguments: Any, model: Model, fed: Sequence[Data] = ()) -> Any:
         """Call a function in the worker. The model and the fed tensors tell how long it may take.
 
