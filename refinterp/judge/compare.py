@@ -5,13 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from refinterp.judge.elements import excess_of, is_vacuous, meaningful, over_allowance, underflow
+from refinterp.judge.elements import excess_of, is_vacuous, meaningful, underflow
 from refinterp.judge.judgement import Comparison
 from refinterp.judge.locate import mismatch_of, mismatch_of_whole
 from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
 from refinterp.model.dtypes import is_float, precision, type_name
-from refinterp.model.values import Data, Tensor, distance, leaves, outline, relative_error, tensors_in, typed, widen
+from refinterp.model.values import (
+    Data,
+    Tensor,
+    Typed,
+    distance,
+    leaves,
+    outline,
+    relative_error,
+    tensors_in,
+    typed,
+    widen,
+)
 from refinterp.oracle.allowances.expected import Expectation, Twin
+from refinterp.oracle.kernels.cpu import gaps
 from refinterp.results import Test, bluntest
 
 BLUNT = 0.1
@@ -20,15 +32,15 @@ _WAIVABLE = 4
 """In units of u. A waiver can forgive a factor this much further off, which the rounding of a scalar input gives."""
 _SURELY_TYPICAL = 0.8
 """If no element's error is above this part of its typical one, no row or channel can fail."""
-_CHUNK = 1 << 15  # elements; the temporaries of one chunk stay in the processor's cache
 
 
-def compare(name: str, got: Data, expected: Expectation, margin: float = MARGIN) -> Comparison:
+def compare(name: str, got: Data, expected: Expectation, margin: float = MARGIN, *, locate: bool = True) -> Comparison:
+    """Without `locate`, a tensor that fails may get no `mismatch`, and only the figures of the first test."""
     if malformed := malformation(got, expected):
         return Comparison(name, math.inf, error=math.inf, relative_error=math.inf, malformed=malformed)
     with np.errstate(all="ignore"):
         triples = list(zip(leaves(got), leaves(expected.value.data), expected.limits, strict=True))
-        found = [_compare_tensor(name, *triple, expected, margin) for triple in triples]
+        found = [_compare_tensor(name, *triple, expected, margin, locate) for triple in triples]
         worst = max(found, key=lambda comparison: comparison.excess, default=Comparison(name))
         sharpness = bluntest(comparison.sharpness for comparison in found)
         is_blunt = bool(found) and all(comparison.vacuous for comparison in found)
@@ -47,21 +59,25 @@ def malformation(got: Data, expected: Expectation) -> str:
 
 
 def _compare_tensor(
-    name: str, got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, margin: float
+    name: str, got: Tensor, value: Tensor, limit: Tensor | float, expected: Expectation, margin: float, locate: bool
 ) -> Comparison:
     dtype = expected.value.dtype
     dtype = dtype if is_float(dtype) or not is_float(value.dtype) else got.dtype  # the values of a map
-    is_real = is_float(dtype) and dtype.itemsize > 1 and value.size > 0
+    is_real = _is_real(value, dtype)
     if np.ndim(limit) == 0 and limit == 0 and expected.signed_zeros is None and np.array_equal(got, value):
         return Comparison(name, sharpness=_WAIVABLE * precision(dtype).unit if is_real else None)
     if not is_real:
         return _by_element(name, got, value, limit, expected, dtype)[0]
 
     twin = expected.twin or Twin(0.0, limit)
+    weights = _SURELY_TYPICAL * margin, _SURELY_TYPICAL
+    found = gaps.measure(got, value, dtype, underflow(dtype), limit, twin.noise, twin.drift, weights)
     is_plain = expected.signed_zeros is None and expected.reachable is None
-    quick = _within_plain_limit(name, got, value, limit, twin, dtype, margin) if is_plain else None
-    if quick is not None:
-        (comparison, is_typical), near = quick, got
+    is_plain = is_plain and _is_finite(found) and found.loosest < math.inf
+    if is_plain and found.excess > 1 and expected.neighbour is None and not locate:
+        return _summed_up(name, found, dtype)
+    if is_plain and found.excess <= 1 and not found.spared:
+        comparison, near, is_typical = _summed_up(name, found, dtype), got, found.atypical <= underflow(dtype)
     else:
         (comparison, near), is_typical = _by_element(name, got, value, limit, expected, dtype), False
     if not is_typical and expected.twin is not None:
@@ -85,9 +101,9 @@ def _by_element(
     if not is_float(dtype):
         return comparison, got
     got, value = widen(got), widen(value)
-    gaps = distance(got, value)
-    near = np.asarray(np.where(~np.isfinite(gaps) | np.isinf(limits) | (excess == 0) & (gaps > limits), value, got))
-    largest = np.max(gaps, initial=0, where=excess > 0)
+    apart = distance(got, value)
+    near = np.asarray(np.where(~np.isfinite(apart) | np.isinf(limits) | (excess == 0) & (apart > limits), value, got))
+    largest = np.max(apart, initial=0, where=excess > 0)
     error = _in_units(largest, np.abs(value).max(initial=0, where=np.isfinite(value)), dtype)
     relative = relative_error(near, value) if largest < math.inf else math.inf
     too_large = (np.abs(got) > np.abs(value))[excess > 1]
@@ -95,25 +111,26 @@ def _by_element(
     return replace(comparison, error=error, relative_error=relative, is_one_sided=is_one_sided), near
 
 
-def _within_plain_limit(
-    name: str, got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtype: np.dtype, margin: float
-) -> tuple[Comparison, bool] | None:
-    """The usual case, quickly: everything is finite and within its limit. Also tells whether every error is typical."""
-    flat = [np.broadcast_to(x, value.shape).reshape(-1) for x in (got, value, limit, twin.noise, twin.drift)]
-    excess = gap = size = squares = energy = 0.0
-    is_typical = True
-    for start in range(0, value.size, _CHUNK):
-        gots, values, limits, noise, drift = (widen(x[start : start + _CHUNK]) for x in flat)
-        gaps = np.abs(gots - values)
-        gap, size = max(gap, gaps.max()), max(size, values.max(), -values.min())
-        squares, energy = squares + np.square(gaps).sum(), energy + np.square(values).sum()
-        is_typical = is_typical and bool((gaps <= _SURELY_TYPICAL * (margin * noise + drift) + underflow(dtype)).all())
-        worst = np.max(over_allowance(gaps, limits, dtype))
-        if not (worst <= 1 and limits.max() < math.inf):
-            return None
-        excess = max(excess, worst)
-    relative = math.sqrt(squares / energy) if 0 < energy < math.inf else 0.0
-    return Comparison(name, float(excess), error=_in_units(gap, size, dtype), relative_error=relative), is_typical
+def plain_errors(name: str, got: Data, value: Typed) -> Comparison | None:
+    """With no allowance, and so only `error` and `relative_error`. None unless both sides are finite floats."""
+    if not isinstance(got, np.ndarray) or malformation(got, Expectation(value, ())) or not _is_real(got, value.dtype):
+        return None
+    found = gaps.measure(got, value.data, value.dtype, limit=math.inf)
+    return replace(_summed_up(name, found, value.dtype), by_element=0.0) if _is_finite(found) else None
+
+
+def _is_real(value: Tensor, dtype: np.dtype) -> bool:
+    return is_float(dtype) and dtype.itemsize > 1 and value.size > 0
+
+
+def _is_finite(found: gaps.Gaps) -> bool:
+    """Squares that overflow or underflow are left to the general way too, which scales them."""
+    return math.isfinite(found.widest + found.squares + found.energy) and not 0 < found.peak < 1e-100
+
+
+def _summed_up(name: str, found: gaps.Gaps, dtype: np.dtype) -> Comparison:
+    relative = math.sqrt(found.squares / found.energy) if found.energy else float(found.excess > 1)
+    return Comparison(name, found.excess, error=_in_units(found.widest, found.peak, dtype), relative_error=relative)
 
 
 def _in_units(gap: float, size: float, dtype: np.dtype) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from refinterp.judge.elements import underflow
 from refinterp.model.dtypes import is_half, is_representable, precision, round_to
-from refinterp.model.values import FEW, Tensor, distinct_positions, widen
+from refinterp.model.values import FEW, Tensor, distinct_positions, elements_at, widen
 from refinterp.oracle.allowances.expected import Twin
 from refinterp.oracle.allowances.noise import MULTIPLE
 
@@ -55,25 +55,30 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
     at = distinct_positions(value)
 
     def some(x: Tensor | float) -> Tensor:
-        return np.asarray(np.broadcast_to(x, value.shape).flat[at], np.float64)
+        if not isinstance(x, np.ndarray):
+            return np.full(len(at), x, np.float64)
+        return np.asarray(elements_at(x if x.shape == value.shape else np.broadcast_to(x, value.shape), at), np.float64)
 
-    at = at[np.isfinite(some(limit)) & (np.abs(some(value)) <= precision(dtype).largest)]
+    x, limits = some(value), some(limit)
+    usable = np.isfinite(limits) & (np.abs(x) <= precision(dtype).largest)
+    at, x, limits = at[usable], x[usable], limits[usable]
     if not len(at):
         return None
-    x, limits, noise, drift = some(value), some(limit), np.nan_to_num(some(twin.noise)), np.nan_to_num(some(twin.drift))
+    noise, drift = _finite(some(twin.noise)), _finite(some(twin.drift))
     grain = least_error(x, dtype)
     scale = MARGIN * noise + drift + grain
     v = x / scale
-    energy = float(np.sum(v * v))
+    energy = float((v * v).sum())
     if not energy > 0:
         return Slope(0.0, math.inf, math.inf, 0.0)
 
     def slope(deviations: Tensor) -> float:
-        return float(np.sum(deviations / scale * v)) / energy
+        return float((deviations / scale * v).sum()) / energy
 
     errors = some(got) - x
     found = slope(errors)
-    chance = math.sqrt(np.sum((np.maximum(noise, grain) / scale * v) ** 2) * max(1, len(at) / _MOST_INDEPENDENT))
+    noise = np.maximum(noise, grain)
+    chance = math.sqrt(np.square(noise / scale * v).sum() * max(1, len(at) / _MOST_INDEPENDENT))
     # Data on a coarse grid, such as x + 0.1 within one binade, all rounds the same way.
     rounding = widen(round_to(x, dtype)) - x
     of_grid = abs(slope(rounding))
@@ -81,14 +86,25 @@ def slope_of(got: Tensor, value: Tensor, limit: Tensor | float, twin: Twin, dtyp
         of_grid += slope(np.where(is_representable(x - rounding, dtype), np.copysign(rounding, x), 0.0))
     honest = slope(np.copysign(drift, x)) + 4 * chance / energy + of_grid
     if twin.samples:
-        slopes = [slope(np.nan_to_num(some(sample) - x)) for sample in twin.samples]
+        slopes = [slope(_finite(some(sample) - x)) for sample in twin.samples]
         folded = 0.0 if is_half(dtype) else _FOLDED * precision(dtype).unit
         honest = max(honest, MULTIPLE * math.sqrt(np.mean(np.square(slopes))), folded)
     honest = min(honest, slope(np.copysign(limits + grain, x)))
     rest = errors - found * x
     standing_out = 0.0 if len(at) < FEW else max(0.37, 6 / math.sqrt(len(at) - 1))  # at 0.37 it is 12% of the squares
-    scatter = float(np.quantile(np.abs(rest) / np.maximum(noise, grain), 0.8)) / 1.28
-    return Slope(found, honest, standing_out * math.sqrt(np.sum((rest / scale) ** 2) / energy), scatter)
+    scatter = _quantile(np.abs(rest) / noise, 0.8) / 1.28
+    return Slope(found, honest, standing_out * math.sqrt(np.square(rest / scale).sum() / energy), scatter)
+
+
+def _finite(x: Tensor) -> Tensor:
+    return x if np.isfinite(x).all() else np.nan_to_num(x)
+
+
+def _quantile(x: Tensor, share: float) -> float:
+    """As `np.quantile`, which takes longer than all the rest of the test."""
+    ordered, (within, below) = np.sort(x), math.modf(share * (len(x) - 1))
+    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(x) - 1)]
+    return float(low + (high - low) * within)
 
 
 def least_error(value: Tensor, dtype: np.dtype) -> Tensor:
@@ -105,8 +121,9 @@ def spread_of(ratios: Tensor, value: Tensor) -> Spread:
     worst = Spread()
     for where in _suspects(ratios):
         group, values = ratios[where], value[where]
-        count = len(np.unique(values[group != 0])) or 1  # equal elements round alike
-        rms, mean = math.sqrt(np.mean(group * group)), abs(float(np.mean(group)))
+        rms, mean, count = math.sqrt(np.mean(group * group)), abs(float(np.mean(group))), group.size
+        if count <= _MOST_INDEPENDENT or rms > 1 or mean > _most_mean(count):  # else it passes with any count
+            count = len(np.unique(values[group != 0])) or 1  # equal elements round alike
         candidates = Spread(rms / _most_rms(count), where), Spread(mean / _most_mean(count), where, is_offset=True)
         worst = max(worst, *candidates, key=lambda spread: spread.excess)
     return worst

@@ -1,7 +1,8 @@
 """What flows along a graph's edges."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -120,6 +121,11 @@ def largest_gap(names: Iterable[str], first: Trace, second: Trace) -> float:
 
 def relative_error(got: np.ndarray, value: np.ndarray) -> float:
     """RMS of the difference over RMS of the value, among the elements where both are finite."""
+    with np.errstate(all="ignore"):
+        errors = np.subtract(got, value, dtype=np.float64).reshape(-1)
+        squares, size = (float(np.einsum("i,i", x, x, dtype=np.float64)) for x in (errors, value.reshape(-1)))
+    if 1e-200 < size < 1e200 and squares < 1e200:  # all is finite, and nothing needs scaling
+        return math.sqrt(squares / size)
     finite = np.isfinite(got) & np.isfinite(value)
     got, value = got[finite], value[finite]
     scale = max(np.abs(value).max(initial=0), np.abs(got).max(initial=0))
@@ -134,28 +140,38 @@ FEW = 8
 _SAMPLE = 2048
 
 
-@cache
-def _scattered() -> Tensor:
-    return np.random.default_rng(0).random(_SAMPLE)
+@lru_cache(maxsize=256)
+def _scattered(size: int) -> Tensor:
+    if size <= _SAMPLE:
+        return np.arange(size)
+    return np.sort(np.fromiter(set((np.random.default_rng(0).random(_SAMPLE) * size).astype(np.intp)), np.intp))
+
+
+def elements_at(x: Tensor, positions: Tensor) -> Tensor:
+    """By their flat positions."""
+    return x.take(positions) if x.flags.c_contiguous else x.flat[positions]
 
 
 def sampled_positions(x: Tensor) -> Tensor:
     """The flat positions of up to 2,048 elements from all over the tensor, which are finite and not zero."""
-    positions = np.arange(x.size) if x.size <= _SAMPLE else (_scattered() * x.size).astype(np.intp)
-    some = x.flat[positions]
+    some = elements_at(x, positions := _scattered(x.size))
     positions = positions[(some != 0) & np.isfinite(some)]
     if x.size > _SAMPLE and len(positions) < _SAMPLE // 16:  # a sparse tensor
         positions = np.flatnonzero((x != 0) & np.isfinite(x))
         positions = positions[:: len(positions) // _SAMPLE + 1]
-    return np.unique(positions)
+    return positions
 
 
 def distinct_positions(x: Tensor) -> Tensor:
     """Those of `sampled_positions`, with one for each value. Equal elements round alike, and count once."""
-    positions = sampled_positions(x)
-    return positions[np.unique(x.flat[positions], return_index=True)[1]]
+    some = elements_at(x, positions := sampled_positions(x))
+    ordered = np.sort(some)
+    if (ordered[1:] != ordered[:-1]).all():
+        return positions
+    return positions[np.unique(some, return_index=True)[1]]
 
 
 def is_repetitive(x: Tensor) -> bool:
     """Whether over a tenth of the elements equal another, zeros apart."""
-    return len(distinct_positions(x)) < 0.9 * len(sampled_positions(x))
+    ordered = np.sort(elements_at(x, sampled_positions(x)))
+    return bool(np.count_nonzero(ordered[1:] == ordered[:-1]) > len(ordered) / 10)

@@ -70,9 +70,10 @@ def _in_wide_type(magnitude: Tensor, size: Tensor, count: int, unit: float) -> B
     core truncates its sum after every 8 or 16 terms, which shrinks the result by up to K/8 u.
     """
     root = math.sqrt(count)
+    magnitude = np.broadcast_arrays(magnitude, size)[0]
     return Bound(
-        k.affine(magnitude * np.ones_like(size), unit * (2 + 2 * root), k.mul(size, unit * count / 2)),
-        noise=k.affine(magnitude * np.ones_like(size), unit, k.mul(size, unit * root / 2)),
+        k.affine(magnitude, unit * (2 + 2 * root), k.mul(size, unit * count / 2)),
+        noise=k.affine(magnitude, unit, k.mul(size, unit * root / 2)),
         drift=k.mul(size, unit * (4 + count / 8)),
     )
 
