@@ -21,7 +21,7 @@ LAYERS = [
     {"oracle"},
     {"tensors"},
     {"model"},
-    {"results", "records", "progress", "cache", "text", "errors"},
+    {"results", "records", "progress", "waiting", "cache", "text", "errors"},
 ]
 """From the top down, as in docs/development.md."""
 

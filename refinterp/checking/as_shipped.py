@@ -3,13 +3,15 @@
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from refinterp import progress
 from refinterp.checking.subject import Subject
-from refinterp.model.values import Trace, largest_gap, same, tensors_in
+from refinterp.model.values import Trace, largest_gap, same
 from refinterp.targets.interface import TargetFailure
 from refinterp.targets.runner import Runner
+from refinterp.waiting import meanwhile
 
 _FEW = 3
 _MANY = 40
@@ -30,18 +32,26 @@ class Shipped:
     """The runs on further inputs that followed. None stands for one that failed."""
 
 
-def run_as_shipped(runner: Runner, subject: Subject, repeat: int | None, then: Sequence[Trace] = ()) -> Shipped:
-    """Run the subject `repeat` more times, or with None as often as suits its size. Then run each of `then`."""
+def run_as_shipped(runner: Runner, subject: Subject, repeat: int | None, then: Iterable[Trace] = ()) -> Shipped:
+    """Run the subject `repeat` more times, or with None as often as suits its size. Then run each of `then`.
+
+    Those are worked out while the model loads. The runs have the processor to themselves, as a race needs.
+    """
     least, most = _planned_repeats(subject) if repeat is None else (repeat, repeat)
     if not runner.target.can.runs:
         return Shipped()
     progress.working(f"running {runner.target.name} as shipped")
     feeds = subject.feeds.values
     try:
-        with runner.loaded(runner.model.nodes, feeds, (), optimize=True) as run:
+        if not most and then == ():
+            return Shipped([runner.run(runner.model.nodes, feeds, (), optimize=True)])
+        with ExitStack() as stack:
+            with meanwhile(then) as further:
+                run = stack.enter_context(runner.loaded(runner.model.nodes, feeds, (), optimize=True))
+            progress.working(f"running {runner.target.name} as shipped")
             traces, runs = furthest_apart(_while_quick(map(run, itertools.repeat(feeds)), least, most))
             later: list[Trace | None] = []
-            for values in then:
+            for values in further.results:
                 try:
                     later.append(run(values))
                 except TargetFailure:
@@ -64,9 +74,7 @@ def furthest_apart(series: Iterable[Trace]) -> tuple[list[Trace], int]:
 
 
 def _planned_repeats(subject: Subject) -> tuple[int, int]:
-    given = tensors_in(list(subject.feeds.values.values()))
-    size = sum(subject.survey.sizes.values()) + subject.model.weight_bytes + sum(tensor.nbytes for tensor in given)
-    return _FEW, _MANY if size in _MIDDLING_BYTES else _FEW
+    return _FEW, _MANY if subject.survey.total_bytes in _MIDDLING_BYTES else _FEW
 
 
 def _while_quick(runs: Iterable[Trace], least: int, most: int) -> Iterator[Trace]:

@@ -1,14 +1,14 @@
 """The steps that one input set goes through on one target, in order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from refinterp.checking.as_shipped import Shipped, run_as_shipped
 from refinterp.checking.bodies.faults import Inside, judge_bodies
 from refinterp.checking.layers import in_layers
 from refinterp.checking.nodes import Exposed, judge_nodes
-from refinterp.checking.optimiser.faults import Optimised, judge_optimised
+from refinterp.checking.optimiser.faults import Optimised, judge_optimised, plan_windows
 from refinterp.checking.subject import Subject
 from refinterp.checking.unsteady import find_unsteady_nodes, jitter_note
 from refinterp.diagnosis.cautions import about_judgements
@@ -86,22 +86,23 @@ class Examination:
 
 def runner_for(subject: Subject, target: Target) -> Runner:
     """Raises `BadInput` if the subject is invalid or beyond a limit, so that no importer is blamed or exhausted."""
-    if target.can.runs_any_graph and subject.survey.invalid:
+    if subject.survey.invalid and target.can.runs_any_graph:  # the framework starts during the survey
         raise subject.survey.invalid
     return Runner(subject.oracle.admitting(target.lowerings(optimize=False)), target)
 
 
-def examine(subject: Subject, runner: Runner, repeat: int | None, then: Sequence[Trace] = ()) -> Examination:
+def examine(subject: Subject, runner: Runner, repeat: int | None, then: Iterable[Trace] = ()) -> Examination:
     """The loaded model also runs on each of `then`, for a second look."""
     shipped = run_as_shipped(runner, subject, repeat, then)
-    return examine_further(subject, shipped, judge_nodes(runner, subject, shipped))
+    plan = partial(plan_windows, subject.survey) if len(shipped.traces) == 1 and subject.survey.is_large else None
+    return examine_further(subject, shipped, judge_nodes(runner, subject, shipped, plan))
 
 
 def examine_further(subject: Subject, shipped: Shipped, exposed: Exposed) -> Examination:
     """The steps after the first two."""
     runner, model, feeds = exposed.runner, subject.model, subject.feeds.values
     unsteady = find_unsteady_nodes(exposed, shipped)
-    optimised = judge_optimised(exposed, shipped, unsteady)
+    optimised = judge_optimised(subject.survey, exposed, shipped, unsteady)
     outer = [*{**exposed.problems, **unsteady}.values(), *optimised.problems]
     outer = [problem.seen(runner) for problem in sorted(outer, key=lambda p: model.position[p.nodes[0]])]
 

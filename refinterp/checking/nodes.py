@@ -1,6 +1,6 @@
 """Step 2: run the model with every tensor exposed that can be, and judge each segment. Most are one node."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from refinterp import progress
@@ -11,7 +11,8 @@ from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem, describe_failure, problem_of
 from refinterp.judge import waivers
 from refinterp.judge.judgement import Judgement
-from refinterp.judge.verdicts import judge
+from refinterp.judge.segments import triage
+from refinterp.judge.verdicts import judge, settle
 from refinterp.model.extract import ancestors
 from refinterp.model.graph import Node
 from refinterp.model.limits import Limit
@@ -40,8 +41,13 @@ class Exposed:
     notes: Sequence[str]
 
 
-def judge_nodes(runner: Runner, subject: Subject, shipped: Shipped) -> Exposed:
-    """If the model runs as shipped, then whatever the target refuses here is our own doing, and no finding."""
+def judge_nodes(
+    runner: Runner, subject: Subject, shipped: Shipped, on_whole: Callable[[Runner, Trace], None] | None = None
+) -> Exposed:
+    """If the model runs as shipped, then whatever the target refuses here is our own doing, and no finding.
+
+    `on_whole` gets the trace before it is judged, if one run gave all of it.
+    """
     values, pieces, is_whole, has_stand_ins = dict(subject.feeds.values), list[Piece](), True, False
     judgements, problems, runs_as_shipped = dict[Node, Judgement](), dict[Node, Problem](), bool(shipped.traces)
     for batch in _batches(runner, subject.survey.sizes):
@@ -52,6 +58,8 @@ def judge_nodes(runner: Runner, subject: Subject, shipped: Shipped) -> Exposed:
         values.update(found.values)
         if len(found.ran) == 1:  # then the target's own tensors fit together, and later steps can compare with them
             values.update(found.ran[0].trace)
+        if on_whole and found.is_whole and len(batch) == len(runner.nodes):
+            on_whole(runner, values)
         problems |= {node: _failed(found, node, values, runs_as_shipped) for node in found.failures}
         for piece in found.ran:
             for judgement in judge_trace(runner, piece.trace, runner.results_of(piece.nodes)):
@@ -85,7 +93,7 @@ def judge_trace(runner: Runner, trace: Trace, names: Collection[str]) -> list[Ju
         except TargetFailure:
             return None
 
-    judgements = judge(runner.oracle, trace, names)
+    judgements = settle(runner.oracle, trace, runner.agenda.alongside(triage(runner.oracle, trace, names)))
     if not runner.target.can.runs:
         return judgements
     return [waivers.with_trial(runner.oracle, trace, judgement, alone) for judgement in judgements]

@@ -8,13 +8,18 @@ import numpy as np
 
 from refinterp import progress
 from refinterp.errors import BadInput
+from refinterp.model.analysis import constant_nodes
 from refinterp.model.dtypes import is_float, precision
+from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.values import Data, Trace, Typed, outline, relative_error, tensors_in, widen
-from refinterp.oracle.allowances.rules import Step
+from refinterp.oracle.allowances.rules import Rule, Step
 from refinterp.oracle.call import Call
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.oracle.expectation import Oracle, Outcome
+
+LARGE = 64 << 20
+"""Bytes of tensors and weights. From here on, a check takes long enough for its short cuts to show."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,12 @@ class Survey:
 
     sizes: dict[Node, int] = field(default_factory=dict)
     """The bytes that each node writes."""
+    total_bytes: int = 0
+    """Those, with the weights and the feeds."""
+    rules: dict[Node, Rule] = field(default_factory=dict)
     outputs: dict[str, Typed] = field(default_factory=dict)
+    before_the_ends: dict[str, Typed] | None = None
+    """For a large model, what is read by the nodes from each output's last matrix product on."""
     overflows: dict[Node, Overflow] = field(default_factory=dict)
     not_finite: list[Node] = field(default_factory=list)
     """The nodes that give an infinity or NaN even in float64."""
@@ -38,6 +48,10 @@ class Survey:
     invalid: BadInput | None = None
     """The first node that is invalid or exceeds a limit. No target must be blamed for it, or exhausted by it."""
     invalid_node: Node | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return self.total_bytes >= LARGE
 
 
 def run_whole(oracle: Oracle, known: Trace, evaluation: Evaluation | None = None) -> Iterator[Outcome]:
@@ -49,7 +63,7 @@ def run_whole(oracle: Oracle, known: Trace, evaluation: Evaluation | None = None
 
 
 def survey(oracle: Oracle, feeds: Trace) -> Survey:
-    found, inner = Survey(), list[Overflow]()
+    found, inner, kept, wanted = Survey(), list[Overflow](), dict[str, Typed](), _read_by_the_ends(oracle)
 
     def watch(call: Call, inputs: Sequence[Typed | None], scope: Scope, evaluation: Evaluation) -> list[Typed]:
         results = call.run(inputs, scope, evaluation)
@@ -64,6 +78,8 @@ def survey(oracle: Oracle, feeds: Trace) -> Survey:
         node, values = outcome.node, {name: expected.value for name, expected in outcome.expected.items()}
         found.sizes[node] = sum(x.size * dtype.itemsize for data, dtype in values.values() for x in tensors_in(data))
         found.outputs |= {name: value for name, value in values.items() if name in oracle.model.outputs}
+        kept |= {name: value for name, value in values.items() if name in wanted}
+        found.rules[node] = outcome.rule
         found.is_random |= outcome.rule.random or outcome.rule.objection is not None
         overflow, is_finite = overflow_in(outcome.step) if outcome.step else (None, True)
         if overflow := overflow or next(iter(inner), None):
@@ -71,7 +87,26 @@ def survey(oracle: Oracle, feeds: Trace) -> Survey:
         if not is_finite:
             found.not_finite.append(node)
         inner.clear()
+    fed = sum(x.nbytes for x in tensors_in(list(feeds.values())))
+    found.total_bytes = sum(found.sizes.values()) + oracle.model.weight_bytes + fed
+    if found.is_large and not found.is_random and kept.keys() == wanted:
+        found.before_the_ends = kept
     return found
+
+
+def _read_by_the_ends(oracle: Oracle) -> set[str]:
+    """Constants are left out. They may be large, and can be worked out again."""
+    model, constants, ends = oracle.model, constant_nodes(oracle.model), set[Node]()
+    for output in model.outputs:
+        pending = {model.producers[output]} if output in model.producers else set()
+        while pending:
+            pending.remove(node := max(pending, key=model.position.__getitem__))
+            ends.add(node)
+            if oracle.multiplies_matrices(node):
+                break
+            pending |= {model.producers[name] for name in node.reads if name in model.producers} - constants
+    computed = model.producers.keys() - {name for node in constants for name in node.writes}
+    return computed.intersection(boundary(list(ends)))
 
 
 def overflow_in(step: Step) -> tuple[Overflow | None, bool]:

@@ -72,7 +72,7 @@ class Judgement:
 
     node: Node
     status: Literal["right", "imprecise", "wrong", "unchecked", "undecided"]
-    """Only `screen` gives "undecided": the segment's twin has yet to be sampled."""
+    """Only the cheap tests give "undecided": the segment's twin has yet to be sampled."""
     comparisons: tuple[Comparison, ...] = ()
     reason: str = ""
     """Why it is unchecked, or wrong in a way that no comparison shows."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 from refinterp.judge import waivers
 from refinterp.judge.imprecision import as_imprecise
 from refinterp.judge.judgement import Judgement
-from refinterp.judge.segments import decide, sample, screen
+from refinterp.judge.segments import completed, decide, screen, triage
 from refinterp.judge.waivers import Premise
 from refinterp.model.values import Trace
 from refinterp.oracle.context import Evaluation
@@ -22,14 +22,12 @@ _MOST_OPEN_POINTS = 3
 
 def judge(oracle: Oracle, trace: Trace, outputs: Collection[str]) -> list[Judgement]:
     """Judge the segment of each of `outputs`. The trace holds them and the feeds."""
-    return settle(oracle, trace, screen(oracle, trace, outputs))
+    return settle(oracle, trace, list(triage(oracle, trace, outputs)))
 
 
 def settle(oracle: Oracle, trace: Trace, screened: Sequence[Judgement]) -> list[Judgement]:
     """Run the twin of what the cheap test left undecided, and hear the appeals of what is wrong."""
-    undecided = {name for judgement in screened if judgement.status == "undecided" for name in judgement.tensors}
-    sampled = {judgement.node: judgement for judgement in sample(oracle, trace, undecided)}
-    settled = [sampled.get(judgement.node, judgement) for judgement in screened]
+    settled = completed(oracle, trace, screened)
     return [_appeal(oracle, trace, judgement) if judgement.status == "wrong" else judgement for judgement in settled]
 
 

@@ -1,9 +1,10 @@
 """What a segment should give: float64 values with their allowances, computed from tensors that are known."""
 
 import copy
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from refinterp.oracle.context import Evaluation, Reading
 from refinterp.oracle.kernels.interface import Kernels
 from refinterp.oracle.plan import Linker, rounded, walk
 from refinterp.oracle.registry import OPERATORS
+
+NeedsBound: TypeAlias = Callable[[str, Typed], bool]
 
 WIDE_SIZES = Reading(
     "arithmetic on shapes, in a half type",
@@ -94,15 +97,18 @@ class Oracle:
         sample: bool = False,
         allowances: bool = True,
         evaluation: Evaluation | None = None,
+        needs_bound: NeedsBound | None = None,
     ) -> Iterator[Outcome]:
         """An outcome for each node that writes a wanted tensor, in order.
 
         Nodes read a `known` tensor in preference to a computed one, so errors stop there. It may be `Typed`, to keep
         more digits than its type has. A node that can't be evaluated gives its error, as do those that depend on it.
+        A node gets no allowances if `needs_bound` wants none for any of its results.
         """
         evaluation = evaluation or Evaluation()
         evaluation.lowerings = self.lowerings
-        yield from _Pass(self, known, wanted, evaluation, sample=sample, allowances=allowances).outcomes(nodes)
+        one_pass = _Pass(self, known, wanted, evaluation, needs_bound, sample=sample, allowances=allowances)
+        yield from one_pass.outcomes(nodes)
 
 
 class _Pass:
@@ -114,12 +120,13 @@ class _Pass:
         known: Mapping[str, Data],
         wanted: Container[str],
         evaluation: Evaluation,
+        needs_bound: NeedsBound | None,
         *,
         sample: bool,
         allowances: bool,
     ) -> None:
         self._oracle, self._model, self._known, self._wanted = oracle, oracle.model, known, wanted
-        self._evaluation, self._allowances = evaluation, allowances
+        self._evaluation, self._allowances, self._needs_bound = evaluation, allowances, needs_bound
         with kernels.using(oracle.device):
             self._sampler = Sampler(evaluation) if sample else None
         self._computed: dict[str, Sampled | RefinterpError] = {}
@@ -211,6 +218,8 @@ class _Pass:
             results = rounded(results)
         elif follows_type:
             results = [_as_size(result, evaluation) for result in results]
+        if bounded and self._needs_bound:
+            bounded = any(map(self._needs_bound, node.outputs, results))
         with blaming(node, call, inputs):
             step = call.step(inputs, results, evaluation)
             rule = call.operator.allowance.of(step)
@@ -218,12 +227,14 @@ class _Pass:
                 rule = replace(rule, random=True)  # a subgraph drew the numbers
             bounds = bounds_of(rule, step) if bounded or sampler else [Bound()] * len(results)
         carried = [Sampled(result) for result in results]
-        if sampler and not rule.random and (not follows_type or any(x.samples for x in scope.values())):
+        has_moved = any(x.samples for x in scope.values())
+        # With nothing but its own rounding to allow for, the closed form is sharper than samples of it.
+        is_closed = rule.bound is not None and not has_moved
+        needs_samples = not is_closed or any(map(self._is_computed, node.writes))
+        if sampler and needs_samples and not rule.random and (has_moved or not follows_type):
             carried = self._advance(sampler, call, scope, step, rule, bounds)
         if evaluation.confined:
             carried = [_confined(x, step.stored_in or x.value.dtype) for x in carried]
-        # With nothing but its own rounding to allow for, the closed form is sharper than samples of it.
-        is_closed = rule.bound is not None and not any(x.samples for x in scope.values())
         named = [(name, x, bound) for name, x, bound in zip(node.outputs, carried, bounds, strict=False) if name]
         expected = {name: Expectation(x.value, ()) for name, x, _ in named}
         if bounded:

@@ -1,6 +1,6 @@
 """Runs any part of a model on a target."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from refinterp.model.extract import admitting_shapes, boundary, expose, extract
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
+from refinterp.targets.agenda import Agenda
 from refinterp.targets.interface import Session, Target
 
 Run: TypeAlias = Callable[[Trace], Trace]
@@ -33,6 +34,7 @@ class Runner:
     """Each part that is loaded first runs on these tensors, so that any state from them is still there."""
     precomputed: set[str] = field(default_factory=set)
     """Collects the exposed tensors that came out of a rewrite, and not out of the target."""
+    agenda: Agenda = field(default_factory=Agenda)
 
     @property
     def model(self) -> Model:
@@ -65,7 +67,7 @@ class Runner:
 
     def for_model(self, model: Model) -> "Runner":
         """The same way of running, for a model that was cut out of this one."""
-        return replace(self, oracle=self.oracle.of(model), withheld=frozenset(), precomputed=set())
+        return replace(self, oracle=self.oracle.of(model), withheld=frozenset(), precomputed=set(), agenda=Agenda())
 
     def completed(self, nodes: Collection[Node], *, constants: bool = True) -> list[Node]:
         """The nodes, with the hidden and the constant nodes that they read from."""
@@ -129,8 +131,24 @@ class Runner:
             self.precomputed.update(session.precomputed)
 
     def run(self, nodes: Sequence[Node], values: Trace, outputs: Iterable[str], *, optimize: bool) -> Trace:
-        with self.loaded(nodes, values, outputs, optimize=optimize) as run:
-            return run(values)
+        """One run of a newly loaded part."""
+        return self.agenda.take(*self._errand(nodes, values, tuple(outputs), optimize))
+
+    def plan(self, values: Trace, outputs: Iterable[str]) -> None:
+        """Say that `run` will be asked for the whole model on these inputs, with the optimiser on."""
+        feeds = {name: values[name] for name in self.model.inputs}
+        self.agenda.plan(*self._errand(self.nodes, feeds, tuple(outputs), True))
+
+    def _errand(
+        self, nodes: Sequence[Node], values: Trace, outputs: tuple[str, ...], optimize: bool
+    ) -> tuple[Hashable, Callable[[], Trace]]:
+        def run_once() -> Trace:
+            with self.loaded(nodes, values, outputs, optimize=optimize) as run:
+                return run(values)
+
+        way = id(self.target), self.withheld, self.refused, len(self.earlier), optimize
+        fed = tuple(id(values.get(name)) for name in self.model.inputs)
+        return (way, frozenset(node for node in nodes if self._results[node]), outputs, fed), run_once
 
     def run_exposed(self, nodes: Sequence[Node], values: Trace) -> Trace:
         with self.loaded_exposed(nodes, values) as run:

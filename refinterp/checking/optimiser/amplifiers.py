@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from refinterp.judge.judgement import Judgement
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Model, Node
 from refinterp.model.values import Trace, tensors_in, widen
@@ -18,13 +17,11 @@ from refinterp.targets.runner import Runner
 _LARGE_ANGLE = 50.0
 
 
-def amplifier_cuts(
-    runner: Runner, nodes: Iterable[Node], judgements: Mapping[Node, Judgement], values: Trace
-) -> set[str]:
+def amplifier_cuts(runner: Runner, nodes: Iterable[Node], rules: Mapping[Node, Rule], values: Trace) -> set[str]:
     """The tensors to expose. Only those that carry a rounding error need it."""
     cuts, inexact = set[str](), set[str]()
     for node in nodes:
-        rule, inputs = judgements[node].rule, runner.inputs_of(node)
+        rule, inputs = rules[node], runner.inputs_of(node)
         cuts.update(inexact.intersection(_amplified(runner.model, node, rule, values)))
         if rule.objection is not None:  # it has many right results, so it can only be judged by itself
             cuts.update(inputs, node.writes)
@@ -38,6 +35,8 @@ def amplifier_cuts(
 
 def _amplified(model: Model, node: Node, rule: Rule, values: Trace) -> Iterable[str]:
     if rule.requantises or (node.op_type.startswith("Cast") and _holds_floats(node.writes[0], values)):
+        return ()
+    if node.op_type == "IsNaN":  # no last bit turns a number into a NaN
         return ()
     if rule.edge in (Edge.JUMP, Edge.ORDER) or node.op_type == "DynamicQuantizeLinear":
         return node.reads

@@ -1,26 +1,30 @@
 """Step 4: judge the model with the optimiser on, and shrink what fails to a few nodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refinterp import progress
 from refinterp.checking.as_shipped import Shipped
 from refinterp.checking.nodes import Exposed
 from refinterp.checking.optimiser.amplifiers import amplifier_cuts
-from refinterp.checking.optimiser.leads import Finder, Lead, Leads, Screened
-from refinterp.checking.optimiser.runs import OptimisedRuns
+from refinterp.checking.optimiser.control import is_due_to_its_inputs
+from refinterp.checking.optimiser.ends import judge_at_the_ends
+from refinterp.checking.optimiser.leads import Finder, Lead, Leads, Screened, Screening
+from refinterp.checking.optimiser.runs import OptimisedRuns, outputs_of
 from refinterp.checking.optimiser.windows import window_cuts
 from refinterp.checking.unsteady import MOVES
 from refinterp.diagnosis.problem import Problem
 from refinterp.diagnosis.shrink import halves, shrink
+from refinterp.diagnosis.survey import Survey
 from refinterp.judge import waivers
 from refinterp.judge.judgement import Judgement
-from refinterp.judge.segments import screen, segment_of
-from refinterp.judge.verdicts import settle
+from refinterp.judge.segments import segment_of
+from refinterp.judge.verdicts import judge
 from refinterp.model.extract import boundary
 from refinterp.model.graph import Node
 from refinterp.model.lowering import Lowering
 from refinterp.model.values import Trace, largest_gap, same
+from refinterp.targets.runner import Runner
 
 _MOST_GROUPS = 12
 _MOST_FALSE_LEADS = 2
@@ -40,14 +44,22 @@ class Optimised:
     notes: Sequence[str] = ()
 
 
-def judge_optimised(exposed: Exposed, shipped: Shipped, unsteady: Mapping[Node, Problem]) -> Optimised:
+def plan_windows(survey: Survey, runner: Runner, values: Trace) -> None:
+    """Put the runs on the agenda that this step begins with if every node is right."""
+    if not survey.is_random and survey.rules.keys() >= set(runner.nodes):
+        amplifiers = amplifier_cuts(runner, runner.nodes, survey.rules, values)
+        for cuts in reversed(window_cuts(runner, runner.nodes, survey.rules, values)):
+            runner.plan(values, outputs_of(runner, runner.nodes, cuts | amplifiers))
+
+
+def judge_optimised(survey: Survey, exposed: Exposed, shipped: Shipped, unsteady: Mapping[Node, Problem]) -> Optimised:
     if not exposed.runner.target.can.runs:
         return Optimised()
     runs = OptimisedRuns(exposed, shipped)
     if not (uncut := runs.uncut()):
         return Optimised(runs.failures, notes=["the model could not be judged as shipped"] * bool(runs.nodes))
     search = _Search(runs, exposed, unsteady)
-    search.run(uncut)
+    search.run(uncut, survey)
     notes = [f"the search for faults as shipped stopped after {_MOST_GROUPS}; there may be more"] * search.is_full
     lowerings = search.oracle.lowerings if search.judgements else ()
     return Optimised([*runs.failures, *search.found], search.judgements, lowerings, uncut[0], runs.moved, notes)
@@ -74,25 +86,30 @@ class _Search:
     def is_full(self) -> bool:
         return len(self.found) >= _MOST_GROUPS
 
-    def run(self, uncut: Sequence[Trace]) -> None:
+    def run(self, uncut: Sequence[Trace], survey: Survey) -> None:
         runs, exposed, self._uncut = self._runs, self._exposed, uncut
-        amplifiers = amplifier_cuts(self._runner, runs.nodes, exposed.judgements, exposed.values)
-        for cuts in window_cuts(self._runner, runs.nodes, exposed.judgements, exposed.values):
+        rules = {node: judgement.rule for node, judgement in exposed.judgements.items()}
+        amplifiers = amplifier_cuts(self._runner, runs.nodes, rules, exposed.values)
+        for cuts in window_cuts(self._runner, runs.nodes, rules, exposed.values):
             while not self.is_full and self._deal_with(self._leads.wrong_in_a_window, cuts | amplifiers):
                 pass
             self._follow_leads(self._leads.outstanding_in_a_window, cuts | amplifiers)
         results = runs.outputs(runs.nodes, ())
         if not runs.moved and not self._waived and same(results, uncut[0], exposed.values):
             return  # the exposed run gave these very outputs, and was judged
+        is_one_run = not (runs.moved or amplifiers or self._settled or self._runner.withheld)
+        if is_one_run and (passed := judge_at_the_ends(self.oracle, survey, uncut[0], exposed.values, results)):
+            self.judgements += passed
+            return
         self._follow_leads(self._leads.suspicious, amplifiers)
         cuts = self._judge_fully(amplifiers)
-        if cuts and (runs.moved or not all(same(results, trace, uncut[0]) for trace, _ in self._whole(cuts))):
+        if cuts and (runs.moved or not all(same(results, run.trace, uncut[0]) for run in self._whole(cuts))):
             self._follow_leads(self._leads.suspicious, set())  # the cuts may have undone a fusion
 
     def _deal_with(self, find: Finder, fixed: set[str]) -> bool:
         """Shrink and record the first wrong segment that `find` gives. False if there is none."""
         cuts = fixed | self._around(self._settled)
-        if (wrong := find(self._whole(fixed))) is None:
+        if (wrong := next(find(self._whole(fixed)), None)) is None:
             return False
         if not self._confirm(self._shrink(wrong, cuts, self._leads.wrong), cuts):
             self._record(self._segment(wrong), wrong, moves=self._runs.moved)
@@ -103,7 +120,8 @@ class _Search:
         cleared, false_leads = set[str](), 0
         while not self.is_full and false_leads < _MOST_FALSE_LEADS:
             cuts = fixed | cleared | self._around(self._settled)
-            if (lead := find(self._whole(cuts))) is None:
+            leads = (lead for lead in find(self._whole(cuts)) if not is_due_to_its_inputs(lead, self._runs))
+            if (lead := next(leads, None)) is None:
                 return
             group = self._shrink(lead, cuts, find, local=True)
             if not self._confirm(group, cuts):
@@ -114,12 +132,12 @@ class _Search:
         """Judge each segment against its twin, halving those that are too long. Gives the cuts that it took."""
         halvings, leads = 0, list[Lead]()
 
-        def first_wrong(screened: Screened) -> Lead | None:
-            leads[:] = [Lead(j, trace) for trace, judged in screened for j in settle(self.oracle, trace, judged)]
-            return next((lead for lead in leads if lead.judgement.status == "wrong"), None)
+        def wrong(screened: Screened) -> Iterator[Lead]:
+            leads[:] = [Lead(j, run.trace) for run in screened for j in judge(self.oracle, run.trace, run.names)]
+            return (lead for lead in leads if lead.judgement.status == "wrong")
 
         while not self.is_full:
-            if self._deal_with(first_wrong, fixed):
+            if self._deal_with(wrong, fixed):
                 continue
             unchecked = {lead.judgement.node: lead for lead in leads if self._is_newly_unchecked(lead)}.values()
             middles = {name for lead in unchecked for name in self._across_the_middle(self._segment(lead))} - fixed
@@ -151,8 +169,8 @@ class _Search:
         return self._screen(self._runs.cut(nodes, cuts), nodes, cuts)
 
     def _screen(self, traces: Sequence[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
-        outputs = set(self._runs.outputs(nodes, cuts))
-        return [(trace, screen(self.oracle, trace, outputs & self._open_in(trace, nodes))) for trace in traces]
+        outputs, agenda = set(self._runs.outputs(nodes, cuts)), self._runner.agenda
+        return [Screening(self.oracle, trace, outputs & self._open_in(trace, nodes), agenda) for trace in traces]
 
     def _open_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:
         """The trace's tensors that are yet to be judged.
@@ -180,7 +198,7 @@ class _Search:
     def _shrink(self, lead: Lead, cuts: set[str], find: Finder, *, local: bool = False) -> list[Node]:
         def shows(nodes: list[Node]) -> bool:
             progress.working(f"shrinking a fault to {len(nodes)} nodes")
-            return find(self._part(self._runs.with_quantisers(nodes), cuts)) is not None
+            return any(find(self._part(self._runs.with_quantisers(nodes), cuts)))
 
         segment = self._segment(lead)
         return self._runs.with_quantisers(
@@ -192,12 +210,12 @@ class _Search:
         nodes = self._runner.completed(group, constants=False)
         inner = {name for node in nodes for name in node.reads if name in cuts}.difference(boundary(nodes))
         screened, waived = self._part(group, cuts - inner), list[Judgement]()
-        for wrong in self._leads.all_wrong(screened):
+        for wrong in self._leads.wrong(screened):
             if (right := waivers.when_fused_past_outputs(self.oracle, wrong.trace, wrong.judgement, nodes)) is None:
-                self._record(group, wrong, moves=_jumps(wrong.judgement, [trace for trace, _ in screened]))
+                self._record(group, wrong, moves=_jumps(wrong.judgement, [run.trace for run in screened]))
                 return True
             waived.append(right)
-        if not waived and inner and (lead := self._leads.wrong(self._part(group, cuts))):
+        if not waived and inner and (lead := next(self._leads.wrong(self._part(group, cuts)), None)):
             waived.append(waivers.when_right_uncut(lead.judgement))
         if waived:
             self.judgements += waived

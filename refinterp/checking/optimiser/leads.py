@@ -1,18 +1,17 @@
 """Picks out, among the segments of optimised runs, one that is worth following up."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from refinterp.judge.judgement import Comparison, Judgement
-from refinterp.judge.segments import screen
+from refinterp.judge.segments import glance
 from refinterp.judge.verdicts import faults_among, settle
 from refinterp.model.values import Trace
 from refinterp.oracle.expectation import Oracle
-
-Screened: TypeAlias = list[tuple[Trace, list[Judgement]]]
-"""Runs, each with the cheap test of its segments."""
+from refinterp.targets.agenda import Agenda
 
 _SUSPICIOUS = 8
 """With no bug, the optimised run's error is 0.8 to 1.4 times the unoptimised run's. This many times is a lead."""
@@ -26,14 +25,37 @@ _PLAIN_RMS = 1e-6
 
 
 @dataclass(frozen=True)
+class Screening:
+    """An optimised run. Its segments get the cheap test when that is first asked for."""
+
+    oracle: Oracle
+    trace: Trace
+    names: Collection[str]
+    """The tensors that are yet to be judged."""
+    agenda: Agenda
+
+    @cached_property
+    def everything(self) -> list[Judgement]:
+        return self.agenda.alongside(glance(self.oracle, self.trace, self.names))
+
+    @cached_property
+    def notable(self) -> list[Judgement]:
+        """Those that err more than a plain sum does."""
+        return self.agenda.alongside(glance(self.oracle, self.trace, self.names, _errs_notably))
+
+
+@dataclass(frozen=True)
 class Lead:
     """A segment of an optimised run."""
 
     judgement: Judgement
     trace: Trace
+    plain: Comparison | None = None
+    """If it only stands out from the unoptimised run, that run's comparison."""
 
 
-Finder: TypeAlias = Callable[[Screened], Lead | None]
+Screened: TypeAlias = list[Screening]
+Finder: TypeAlias = Callable[[Screened], Iterator[Lead]]
 
 
 @dataclass(frozen=True)
@@ -44,49 +66,43 @@ class Leads:
     _plain: dict[frozenset[str], dict[str, Comparison]] = field(default_factory=dict)
     """The comparisons of the unoptimised run so far, by the tensors at which it was cut."""
 
-    def wrong(self, screened: Screened) -> Lead | None:
-        return next(self.all_wrong(screened), None)
+    def wrong(self, screened: Screened) -> Iterator[Lead]:
+        return (Lead(j, run.trace) for run in screened for j in faults_among(self.oracle, run.trace, run.everything))
 
-    def all_wrong(self, screened: Screened) -> Iterator[Lead]:
-        return (Lead(j, trace) for trace, judged in screened for j in faults_among(self.oracle, trace, judged))
-
-    def wrong_in_a_window(self, screened: Screened) -> Lead | None:
+    def wrong_in_a_window(self, screened: Screened) -> Iterator[Lead]:
         """Like `wrong`, but only segments that err more than they do unoptimised are worth a twin."""
 
         def errs_more(own: Comparison, plain: Comparison) -> bool:
             pairs = (own.excess, plain.excess), (own.error, plain.error), (own.relative_error, plain.relative_error)
             return any(new > _LARGER * old or math.isinf(new) for new, old in pairs)
 
-        doubted = []
-        for trace, judgements in screened:
-            found = self._beside_unoptimised(trace, judgements, _is_notable)
-            doubted.append((trace, list({j.node: j for j, own, plain in found if errs_more(own, plain)}.values())))
-        return self.wrong(doubted)
+        for run in screened:
+            found = self._beside_unoptimised(run, _is_notable)
+            doubted = list({j.node: j for j, own, plain in found if errs_more(own, plain)}.values())
+            yield from (Lead(judgement, run.trace) for judgement in faults_among(self.oracle, run.trace, doubted))
 
-    def outstanding_in_a_window(self, screened: Screened) -> Lead | None:
+    def outstanding_in_a_window(self, screened: Screened) -> Iterator[Lead]:
         """A Tanh or a skip connection can dilute a half-float fault until it fits its window's twin."""
-        for trace, judgements in screened:
-            for judgement, own, plain in self._beside_unoptimised(trace, judgements, _is_notable):
-                if max(_OUTSTANDING * plain.relative_error, _PLAIN_RMS) < own.relative_error < math.inf:
-                    return Lead(judgement, trace)
-        return None
+        for run in screened:
+            for judgement, own, plain in self._beside_unoptimised(run, _is_notable):
+                if is_outstanding(own, plain):
+                    yield Lead(judgement, run.trace, plain)
 
-    def suspicious(self, screened: Screened) -> Lead | None:
+    def suspicious(self, screened: Screened) -> Iterator[Lead]:
         """A segment whose error is far beyond its unoptimised one, though its allowance may be too wide to tell."""
-        for trace, judgements in screened:
-            for judgement, own, plain in self._beside_unoptimised(trace, judgements, lambda c: c.error > _PLAIN_ERROR):
-                if own.error > _SUSPICIOUS * plain.error and not self._is_near_tie(judgement, trace):
-                    return Lead(judgement, trace)
-        return None
+        for run in screened:
+            for judgement, own, plain in self._beside_unoptimised(run, lambda own: own.error > _PLAIN_ERROR):
+                if is_suspicious(own, plain) and not self._is_near_tie(judgement, run.trace):
+                    yield Lead(judgement, run.trace, plain)
 
     def _beside_unoptimised(
-        self, trace: Trace, judgements: list[Judgement], is_wanted: Callable[[Comparison], bool]
+        self, run: Screening, is_wanted: Callable[[Comparison], bool]
     ) -> Iterator[tuple[Judgement, Comparison, Comparison]]:
         """Each wanted comparison, with that of the same segment in the unoptimised run."""
-        wanted = {c.tensor: (j, c) for j in judgements for c in j.comparisons if is_wanted(c)}
-        plain = {name: self.unoptimised[name] for name in trace if name in self.unoptimised}
+        wanted = {c.tensor: (j, c) for j in run.notable for c in j.comparisons if is_wanted(c)}
+        plain = {name: self.unoptimised[name] for name in run.trace if name in self.unoptimised}
         known = self._plain.setdefault(frozenset(plain), {})
-        for judgement in screen(self.oracle, plain, wanted.keys() - known.keys()):
+        for judgement in run.agenda.alongside(glance(self.oracle, plain, wanted.keys() - known.keys())):
             known |= {comparison.tensor: comparison for comparison in judgement.comparisons}
         return ((*pair, known[name]) for name, pair in wanted.items() if name in known)
 
@@ -95,5 +111,17 @@ class Leads:
         return math.isinf(judgement.worst.error) and settle(self.oracle, trace, [judgement])[0].passed
 
 
+def is_outstanding(own: Comparison, plain: Comparison) -> bool:
+    return max(_OUTSTANDING * plain.relative_error, _PLAIN_RMS) < own.relative_error < math.inf
+
+
+def is_suspicious(own: Comparison, plain: Comparison) -> bool:
+    return own.error > max(_SUSPICIOUS * plain.error, _PLAIN_ERROR)
+
+
+def _errs_notably(own: Comparison) -> bool:
+    return own.error > _PLAIN_ERROR or own.relative_error > _PLAIN_RMS
+
+
 def _is_notable(own: Comparison) -> bool:
-    return not own.passed and (own.error > _PLAIN_ERROR or own.relative_error > _PLAIN_RMS)
+    return not own.passed and _errs_notably(own)

@@ -10,7 +10,7 @@ from refinterp.checking.optimiser.runs import outputs_of
 from refinterp.checking.subject import Subject
 from refinterp.checking.unsteady import RUNS_TO_CHASE
 from refinterp.diagnosis.problem import Problem, shown_by
-from refinterp.judge.segments import screen
+from refinterp.judge.segments import glance
 from refinterp.judge.verdicts import faults_among
 from refinterp.model.graph import Model, Node
 from refinterp.model.lowering import Lowering
@@ -50,7 +50,7 @@ class Retrial:
             if admitted == lowerings and same(trace, trace, known):
                 return verdict
         oracle = self.runner.oracle.admitting(lowerings)
-        verdict = not faults_among(oracle, trace, screen(oracle, trace, self.judged))
+        verdict = not faults_among(oracle, trace, list(glance(oracle, trace, self.judged)))
         self._verdicts.append((lowerings, trace, verdict))
         return verdict
 

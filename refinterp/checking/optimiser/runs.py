@@ -29,7 +29,7 @@ class OptimisedRuns:
     """Each result is a list of traces: the first run, and the repeat that differs most from it, if any does."""
 
     def __init__(self, exposed: Exposed, shipped: Shipped) -> None:
-        self._exposed, self._shipped = exposed, shipped
+        self._exposed, self._shipped, self.values = exposed, shipped, exposed.values
         ran = exposed.judgements
         self.nodes = [node for node in exposed.runner.nodes if node in ran and not ran[node].rule.random]
         """Random nodes, and those that the target can't run, are replaced by their tensors."""
@@ -85,8 +85,10 @@ class OptimisedRuns:
             return []
 
     def _run(self, nodes: Sequence[Node], cuts: Collection[str], runs: int) -> list[Trace]:
-        values = self._exposed.values
-        with self.runner.loaded(nodes, values, self.outputs(nodes, cuts), optimize=True) as run:
+        values, outputs = self._exposed.values, self.outputs(nodes, cuts)
+        if runs == 1:
+            return [self.runner.run(nodes, values, outputs, optimize=True)]
+        with self.runner.loaded(nodes, values, outputs, optimize=True) as run:
             traces, _ = furthest_apart(map(run, itertools.repeat(values, runs)))
         self.moved |= len(traces) > 1
         return traces

@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from refinterp.judge.judgement import Judgement
 from refinterp.model.dtypes import is_float
 from refinterp.model.graph import Node
 from refinterp.model.values import Trace
-from refinterp.oracle.allowances.rules import Edge
+from refinterp.oracle.allowances.rules import Edge, Rule
 from refinterp.targets.runner import Runner
 
 _MOST_ROUNDINGS = 16
@@ -21,20 +20,18 @@ _MOST_PRODUCTS = 4
 """Matrix products, one after another, in a window. Attention with its projections has four."""
 
 
-def window_cuts(
-    runner: Runner, nodes: Sequence[Node], judgements: Mapping[Node, Judgement], values: Trace
-) -> list[set[str]]:
+def window_cuts(runner: Runner, nodes: Sequence[Node], rules: Mapping[Node, Rule], values: Trace) -> list[set[str]]:
     """The sets of tensors to expose, each in a run of its own."""
     inputs = {node: [name for name in runner.inputs_of(node) if _can_cut(runner, name, values)] for node in nodes}
     products = {node for node in nodes if any(map(runner.oracle.multiplies_matrices, runner.segment(node)))}
-    rounding = {node for node in nodes if judgements[node].rule.kind != "exact"}
+    rounding = {node for node in nodes if rules[node].kind != "exact"}
 
     # A product with all that follows it, up to the next one: a bias, an activation, a normalisation, a softmax.
     before_products = {name for node in products for name in inputs[node]}
     before_products |= _to_limit_depth(inputs, rounding, _MOST_ROUNDINGS, before_products, set())
 
     # Whole blocks, with what leads into their products. They also end before a Relu or a Clip, which discards errors.
-    blocks = {name for node in nodes if judgements[node].rule.edge is Edge.KINK for name in inputs[node]}
+    blocks = {name for node in nodes if rules[node].edge is Edge.KINK for name in inputs[node]}
     blocks |= {node.writes[0] for node in nodes if node not in products and _joins(node, inputs[node], values)}
     blocks -= before_products
     blocks |= _to_limit_depth(inputs, products, _MOST_PRODUCTS, blocks, before_products)

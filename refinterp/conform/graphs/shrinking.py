@@ -11,7 +11,7 @@ from refinterp.diagnosis.problem import Problem, describe_failure
 from refinterp.diagnosis.shrink import shrink
 from refinterp.judge.case import Case
 from refinterp.judge.judgement import Comparison
-from refinterp.judge.segments import screen, segment_of
+from refinterp.judge.segments import glance, segment_of
 from refinterp.judge.verdicts import faults_among
 from refinterp.model.graph import Node
 from refinterp.targets.interface import Crashed, Hung, Target, TargetFailure
@@ -111,7 +111,7 @@ class _Search:
             message, symptom = (when + describe_failure(failure, briefly=briefly) for briefly in (False, True))
             is_same = first.kind == "crashed" if isinstance(failure, Crashed) else gist(message) == gist(first.message)
             return replace(again, trace=values_of(case), message=message, symptom=symptom) if is_same else None
-        for judgement in faults_among(oracle, trace, screen(oracle, trace, self._kept)):
+        for judgement in faults_among(oracle, trace, list(glance(oracle, trace, self._kept))):
             if self._wrong and _is_alike(judgement.worst, self._wrong):
                 blamed = nodes if first.as_shipped else tuple(segment_of(oracle, judgement.node, trace))
                 return replace(again, nodes=blamed, trace=trace, judgement=judgement)

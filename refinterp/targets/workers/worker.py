@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from refinterp import progress
+from refinterp import progress, waiting
 from refinterp.converters import wire
 from refinterp.errors import BadInput
 from refinterp.targets.catalog import CONVERTERS
@@ -71,6 +71,10 @@ class _Connection:
         pipe = select.poll()
         pipe.register(self._replies, select.POLLIN)
         while not line.endswith(b"\n"):
+            paused = time.monotonic()
+            while not pipe.poll(0) and waiting.take_a_step():
+                pass
+            deadline += time.monotonic() - paused  # the worker may have had to wait for us to read
             if pipe.poll(100):
                 if chunk := self._replies.read(1 << 20):
                     line += chunk

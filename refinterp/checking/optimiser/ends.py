@@ -1,0 +1,33 @@
+"""Passes the uncut run of a large model without the twin of the whole, which costs ten runs of the oracle.
+
+The outputs are held against a twin that computes in float64 up to the last matrix product, and rounds only from there
+on. That leaves out all earlier rounding, so it admits less than the whole twin does. What fails here is no finding: it
+goes on to the whole twin.
+"""
+
+from collections.abc import Collection
+
+from refinterp.checking.optimiser.leads import is_suspicious
+from refinterp.diagnosis.survey import Survey
+from refinterp.judge.compare import plain_errors
+from refinterp.judge.judgement import Judgement
+from refinterp.judge.segments import completed, triage
+from refinterp.model.values import Trace, same
+from refinterp.oracle.expectation import Oracle
+
+
+def judge_at_the_ends(
+    oracle: Oracle, survey: Survey, shipped: Trace, unoptimised: Trace, outputs: Collection[str]
+) -> list[Judgement] | None:
+    """None unless every output is right, and none is a lead."""
+    if survey.before_the_ends is None:
+        return None
+    for name in (name for name in outputs if not same([name], shipped, unoptimised)):
+        if name not in survey.outputs:
+            return None
+        own, plain = (plain_errors(name, trace[name], survey.outputs[name]) for trace in (shipped, unoptimised))
+        if own is None or plain is None or is_suspicious(own, plain):
+            return None
+    known = {**survey.before_the_ends, **shipped}
+    judgements = completed(oracle, known, list(triage(oracle, known, outputs)))
+    return judgements if all(judgement.status == "right" for judgement in judgements) else None
