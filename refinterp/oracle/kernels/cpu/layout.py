@@ -1,5 +1,7 @@
 """How kernels find their way through arrays of any strides, without copying them."""
 
+import ctypes
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -20,9 +22,20 @@ Walk: TypeAlias = np.ndarray
 FORMATS = {FLOAT64: 0, FLOAT32: 1, np.dtype(np.float16): 2, np.dtype(ml_dtypes.bfloat16): 3}
 """The types that kernels widen as they read, numbered as in `native.vectors`."""
 
+_ALIGNED = 8192
+
 
 def readable(x: Tensor) -> Tensor:
     return x if x.dtype in FORMATS else x.astype(FLOAT32 if x.itemsize == 1 else FLOAT64)
+
+
+def aligned_empty(shape: Shape) -> Tensor:
+    """Float64 that starts a cache line, so that no vector straddles two. That isn't worth its time for a small one."""
+    size = math.prod(shape)
+    if size < _ALIGNED:
+        return np.empty(shape)
+    memory = np.empty(size + 7)
+    return np.ndarray(shape, FLOAT64, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64)
 
 
 def walks(shape: Sequence[int], *strides: Sequence[int]) -> list[Walk]:

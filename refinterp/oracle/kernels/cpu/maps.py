@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cpu.layout import Axes, Shape, broadcast_strides, ceil_div, walks
+from refinterp.oracle.kernels.cpu.layout import Axes, Shape, aligned_empty, broadcast_strides, ceil_div, walks
 from refinterp.oracle.kernels.cpu.threads import Job
 
 _TASK = 8192
@@ -18,7 +18,7 @@ _WORK = 8
 def elementwise(name: str, *operands: Tensor) -> Tensor:
     """Applies a function of `native.functions` to one, two or three operands, broadcasting."""
     shape, job = _plan_elementwise(name, *[(x.shape, x.strides) for x in operands])
-    result = np.empty(shape)
+    result = aligned_empty(shape)
     job(result, *(operands * 3)[:3])  # the kernel ignores operands that its function doesn't take
     return result
 
@@ -33,7 +33,7 @@ def _plan_elementwise(name: str, *operands: Axes) -> tuple[Shape, Job]:
 
 def by_rows(name: str, x: Tensor, length: int, *more: Tensor) -> Tensor:
     """Runs a kernel of `native.rows` on a tensor that is not empty, taken as consecutive rows of `length`."""
-    result, rows = np.empty(x.shape), x.size // length
+    result, rows = aligned_empty(x.shape), x.size // length
     share = 4 * ceil_div(_TASK, 4 * length)
     job = Job(("rows", name), ceil_div(rows, share), rows, length, share, work=_WORK * x.size)
     job(result, np.ascontiguousarray(x), *more)

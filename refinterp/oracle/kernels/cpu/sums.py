@@ -14,7 +14,16 @@ from refinterp.model.dtypes import FLOAT64
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host, threads
-from refinterp.oracle.kernels.cpu.layout import FORMATS, Axes, Shape, broadcast_strides, ceil_div, readable, walk
+from refinterp.oracle.kernels.cpu.layout import (
+    FORMATS,
+    Axes,
+    Shape,
+    aligned_empty,
+    broadcast_strides,
+    ceil_div,
+    readable,
+    walk,
+)
 from refinterp.oracle.kernels.cpu.padding import padded, window_axes
 from refinterp.oracle.kernels.cpu.threads import Job
 from refinterp.oracle.kernels.interface import Window
@@ -99,7 +108,7 @@ def _plan_reduction(name: str, dtype: np.dtype, x: Axes, axes: Shape, workers: i
 def _run(job: Job, shape: Shape, terms: Tensor, factors: Tensor = _NOTHING, bias: Tensor = _NOTHING) -> Tensor:
     if math.prod(shape) > max(terms.size, factors.size):  # else it is no larger than what exists already
         require_size(shape)
-    result = np.empty(shape)
+    result = aligned_empty(shape)
     job(result, factors, terms, bias)
     return result
 

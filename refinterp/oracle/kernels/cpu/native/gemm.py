@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH, PITCH
-from refinterp.oracle.kernels.cpu.native.packing import COLUMNS, STRIP, pack_left, pack_right, pack_transposed
+from refinterp.oracle.kernels.cpu.native.packing import COLUMNS, STRIP, classify, pack_left, pack_right, pack_transposed
 from refinterp.oracle.kernels.cpu.native.primitives import (
     WORD,
     Address,
@@ -96,6 +96,12 @@ def _prefetch_rows(address: int, pitch: int) -> None:
         prefetch(address + row * pitch)
 
 
+@inline
+def _rows_of_tile(remaining: int) -> int:
+    """A last tile of two rows would have too few sums to hide the latency of each, so it gets two more."""
+    return ROWS - 2 if ROWS < remaining <= ROWS + 2 else least(ROWS, remaining)
+
+
 def multiply() -> Callable[..., None]:
     def kernel(
         task: int, scratch: Doubles, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
@@ -116,6 +122,7 @@ def multiply() -> Callable[..., None]:
         c = advance(c, batch * height * width + across * wide)
         bias = advance(bias, split(batch * height, biases)[1] if biases else 0)
         tabulate_columns(column_offsets, b_columns, across * wide, span)
+        classify(column_offsets, span, size_of(b_format))
         transposed = is_contiguous(b_rows, size_of(b_format))
 
         done = 0
@@ -124,27 +131,28 @@ def multiply() -> Callable[..., None]:
             add_bias = biases > 0 and done + terms == depth
             tabulate(row_offsets, b_rows, done, least(terms + STRIP, depth - done))
             if transposed:
-                pack_transposed(right, b_start + row_offsets[0], b_format, absolute, terms, column_offsets, span)
+                pack_transposed(b_format, right, b_start + row_offsets[0], absolute, terms, column_offsets, span)
             else:
-                pack_right(right, b_start, b_format, absolute, row_offsets, terms, column_offsets, span)
+                pack_right(b_format, right, b_start, absolute, row_offsets, terms, column_offsets, span)
             lines = (terms * size_of(a_format) >> 6) + 1
             lines_per_tile = split(lines * COLUMNS + span - 1, span)[0]
-            for i in range(top, bottom, ROWS):
+            i = top
+            while i < bottom:
                 if is_set(stop):
                     return
-                rows, source, line = least(ROWS, bottom - i), a_start + i * a_pitch + done * a_step, 0
-                for row in range(rows):
-                    pack_left(advance(left, row * PITCH), source + row * a_pitch, a_format, absolute, a_step, terms)
-                    if add_bias:
+                rows, source, line = _rows_of_tile(bottom - i), a_start + i * a_pitch + done * a_step, 0
+                pack_left(a_format, left, source, absolute, rows, a_pitch, a_step, terms)
+                if add_bias:
+                    for row in range(rows):
                         shifts[row] = bias[i + row]
                 for j in range(0, span, COLUMNS):
                     columns, corner = least(COLUMNS, span - j), advance(c, i * width + j)
 
                     # While one tile is worked, memory sends the next one, and some cache lines of the next rows.
                     for _ in range(least(lines_per_tile, lines - line)):
-                        _prefetch_rows(source + ROWS * a_pitch + 64 * line, a_pitch)
+                        _prefetch_rows(source + rows * a_pitch + 64 * line, a_pitch)
                         line += 1
-                    following = address_of(advance(corner, COLUMNS if j + COLUMNS < span else ROWS * width - j))
+                    following = address_of(advance(corner, COLUMNS if j + COLUMNS < span else rows * width - j))
                     for column in range(7, COLUMNS + 7, 8):
                         _prefetch_rows(following + 8 * column, 8 * width)
 
@@ -157,6 +165,7 @@ def multiply() -> Callable[..., None]:
                     )
                     if ragged:
                         _copy(corner, width, spare, COLUMNS, rows, columns)
+                i += rows
             done += terms
             if done == depth:
                 break
