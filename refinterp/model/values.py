@@ -26,6 +26,17 @@ class Typed(NamedTuple):
     dtype: np.dtype
 
 
+class Resident:
+    """A tensor on a GPU, which passes for an array. Only operators that the `Interpreter` runs ever see one."""
+
+
+def as_tensor(x: Any, dtype: np.dtype | None = None) -> Tensor:
+    """Like `np.asarray`, which would fetch a tensor from the GPU."""
+    if type(x) is np.ndarray or not issubclass(type(x), Resident):
+        return np.asarray(x, dtype)
+    return x if dtype is None else x.astype(dtype)
+
+
 def tensors_in(data: Data) -> Iterator[Tensor]:
     if isinstance(data, np.ndarray):
         yield data

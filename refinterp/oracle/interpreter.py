@@ -35,8 +35,13 @@ class Interpreter:
 
     @property
     def host_operators(self) -> tuple[str, ...]:
-        """With device="cuda", the operator types that have launched no kernel so far."""
+        """With device="cuda", the operator types that have run only on the host so far."""
         return self._placement.host_operators if self._placement else ()
+
+    @property
+    def bus_bytes(self) -> int:
+        """With device="cuda", the bytes that have been copied to the GPU and from it so far."""
+        return self._placement.device.bus_bytes if self._placement else 0
 
     def run(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> dict[str, Data]:
         """The outputs by name, floats as float64. Feeds are given by name, in order, or as one array."""
@@ -54,10 +59,13 @@ class Interpreter:
 
     def run_typed(self, feeds: Mapping[str, Data] | Sequence[Data] | Tensor) -> Scope:
         """Internal: the outputs as the oracle carries them, with their declared types."""
-        scope = self._weights | scope_of(self._model, fit_feeds(self._model, feeds).values)
+        given, placement = scope_of(self._model, fit_feeds(self._model, feeds).values), self._placement
+        if placement:
+            given = {name: placement.adopted(value) for name, value in given.items()}
+        scope = self._weights | given
         with kernels.using(self._kernels):
-            results = self._plan.run(scope, Evaluation(self._precision, self._seed, perform=self._placement))
-        return dict(zip(self._model.outputs, results, strict=True))
+            results = self._plan.run(scope, Evaluation(self._precision, self._seed, perform=placement))
+        return dict(zip(self._model.outputs, map(placement.fetched, results) if placement else results, strict=True))
 
 
 def _owner(tensor: Tensor) -> object:

@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +7,8 @@ import pytest
 
 from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cuda import CudaKernels, runtime
+from refinterp.oracle.kernels.cuda.tensors import DeviceTensor
+from tests.cuda.simulator import make_strict
 
 
 @pytest.fixture
@@ -15,12 +16,14 @@ def gpu():
     try:
         return CudaKernels()
     except BadInput as error:
+        if runtime.cuda.is_available():  # a failed self-test is no reason to skip
+            raise
         pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def record_launches():
-    """In the simulator, notes the types that each kernel is launched with, so that test_without_gpu compiles those."""
+    """In the simulator, notes the types that each kernel is launched with, so that those are compiled."""
     path, seen, launch = os.environ.get("RECORD_CUDA_LAUNCHES"), set(), runtime.launch
 
     def recording(name, blocks, threads, *arguments):
@@ -37,12 +40,15 @@ def record_launches():
         Path(path).write_text(json.dumps(sorted(seen)))
 
 
-@pytest.fixture(autouse=True)
-def one_shared_array_for_a_block(monkeypatch):
-    """numba's simulator looks a shared array up and then creates it, so two threads can each get their own."""
+@pytest.fixture(scope="session", autouse=True)
+def strict_simulator():
+    with pytest.MonkeyPatch.context() as patch:
+        if runtime.SIMULATED:
+            make_strict(patch)
+        yield
 
-    def array(self, shape, dtype):
-        return self._allocations.setdefault(sys._getframe(1).f_lineno, np.full(shape, np.nan, dtype))
 
-    if runtime.SIMULATED:
-        monkeypatch.setattr("numba.cuda.simulator.kernelapi.FakeCUDAShared.array", array)
+@pytest.fixture
+def on_device(gpu):
+    """Gives an array as a tensor that exists only on the device, as a kernel's result does."""
+    return lambda x: DeviceTensor(gpu.device.view_of(x).copy(), x.dtype)

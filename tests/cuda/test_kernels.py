@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from refinterp.oracle.kernels import open_device
+from refinterp.oracle.kernels.cuda import gemm, rows, runtime
 from refinterp.oracle.kernels.interface import Binary, Reduction, Unary, Window
 from refinterp.oracle.kernels.packed import Blocks, Form
 from tests import models
@@ -51,8 +52,9 @@ def test_binary(agree, name):
     agree("binary", name, SPECIAL[:, None], SPECIAL, ulps=LIBRARY_ULPS if name == "pow" else 0)
 
 
-def test_square(agree):
-    agree("binary", "pow", np.concatenate([SPECIAL, normal(11)]), np.asarray(2.0))
+@pytest.mark.parametrize("exponent", [2.0, 3.0])
+def test_square_and_cube(agree, exponent):
+    agree("binary", "pow", np.concatenate([SPECIAL, normal(11)]), np.asarray(exponent))
 
 
 STRIDED = {
@@ -91,6 +93,13 @@ def test_accumulate(agree, name):
     agree("accumulate", name, SPECIAL[1:], 0)
 
 
+def test_rows_beyond_one_block(agree):
+    x = normal(2 * rows.ROWS + 1, 2 * runtime.BLOCK_THREADS + 1)  # in the simulator, a block comes round again
+    agree("reduce", "sum", x, (1,))
+    agree("softmax", x, 1, ulps=2 * LIBRARY_ULPS)
+    agree("standardize", x, (1,), 1e-5)
+
+
 def test_softmax_of_special_values(agree):
     x = np.array([[1e3, 999, -1e3], [-np.inf, 0, 1], [-np.inf] * 3, [np.inf, 0, 1], [0, np.nan, 1]])
     agree("softmax", x, 1, ulps=2 * LIBRARY_ULPS)
@@ -104,8 +113,7 @@ def test_standardize(agree, axes):
 @pytest.mark.parametrize(
     ("left", "right"),
     [
-        ((33, 3), (3, 35)),  # four tiles, three of them partial
-        ((3, 37), (37, 2)),  # three loads of each tile
+        ((2, 3, 5), (5, 2)),  # the batch joins the rows
         ((1, 1), (1, 1)),
         ((2, 1, 2, 5), (3, 5, 1)),
         ((2, 0), (0, 3)),
@@ -116,6 +124,13 @@ def test_standardize(agree, axes):
 )
 def test_matmul(agree, left, right):
     agree("matmul", normal(*left), normal(*right))
+
+
+def test_matmul_beyond_one_block(agree):
+    """Three tiles with two loads each, with the terms contiguous in one operand and then in the other."""
+    a, b = normal(3, gemm.SIDE + 1), normal(gemm.SIDE + 1, 2 * gemm.TILE + 1)
+    agree("matmul", a, b)
+    agree("matmul", b.T[: gemm.TILE + 1], a.T)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +183,20 @@ def test_grouped_conv_with_bias(agree, absolute):
     agree("conv", x, w, normal(6), window, 2, absolute=absolute)
 
 
+@pytest.mark.parametrize(("space", "window"), WINDOWS.values(), ids=WINDOWS)
+def test_depthwise_conv(agree, space, window):
+    x, w = normal(2, 3, *space), normal(6, 1, *window.kernel)
+    agree("conv", with_nan(x.copy()), w[:3], None, window, 3)
+    agree("conv", x[:, ::-1].astype(np.float32), w.astype(np.float32), normal(6), window, 3, absolute=True)
+    agree("conv", x[:1], w[:3].astype(np.float32), normal(3), window, 3)
+
+
+def test_depthwise_conv_has_a_kernel_of_its_own(gpu, monkeypatch):
+    monkeypatch.delitem(runtime.KERNELS, "gemm")
+    y = gpu.conv(np.ones((1, 2, 3), np.float32), np.ones((2, 1, 2)), None, Window((2,), (1,), (1,), (1,), (3,)), 2)
+    assert y.tolist() == [[[1, 2, 2]] * 2]
+
+
 def test_conv_with_nothing_to_sum(agree):
     space, window = WINDOWS["cropped"]
     agree("conv", normal(1, 0, *space), normal(2, 0, 2), normal(2), window, 1)
@@ -177,6 +206,7 @@ def test_conv_with_nothing_to_sum(agree):
 def test_infinite_weight_on_padding(agree):
     space, window = WINDOWS["missing the input"]
     agree("conv", normal(1, 1, *space), np.array([[[np.inf, 1.0]]]), None, window, 1)
+    agree("conv", normal(1, 2, *space), np.array([[[np.inf, 1.0]] * 2] * 2), None, window, 1)
 
 
 @pytest.mark.parametrize("name", ["sum", "max"])

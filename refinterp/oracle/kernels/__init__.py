@@ -4,11 +4,11 @@ Integers never reach a device: where a function accepts them, they stay exact an
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from refinterp.errors import BadInput, InvalidNode
 from refinterp.model import work
 from refinterp.model.dtypes import FLOAT64, is_float
 from refinterp.model.limits import require_size
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, as_tensor
 from refinterp.oracle.kernels import forks, integers
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
 from refinterp.oracle.kernels.packed import Form, Packed
@@ -57,7 +57,7 @@ def active() -> Kernels:
 
 
 def _float64(x: Operand) -> Tensor:
-    return np.asarray(x, FLOAT64)
+    return x if type(x) is np.ndarray and x.dtype is FLOAT64 else as_tensor(x, FLOAT64)
 
 
 def _is_exact(x: Operand) -> bool:
@@ -175,3 +175,11 @@ def standardize(x: Tensor, axes: Iterable[int], epsilon: float) -> tuple[Tensor,
 
 def affine(x: Tensor, scale: Operand, shift: Operand) -> Tensor:
     return active().affine(_float64(x), _float64(scale), _float64(shift))
+
+
+def amend(y: Tensor, where: Tensor, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return active().amend(y, where, function, x)
+
+
+def surround(x: Tensor, shape: Sequence[int], place: tuple[slice, ...], fill: Any) -> Tensor:
+    return active().surround(x, tuple(shape), place, fill)

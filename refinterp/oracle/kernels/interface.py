@@ -1,8 +1,9 @@
 """The arithmetic that a device must provide. Operators are written against nothing else."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -85,6 +86,19 @@ class Kernels(ABC):
     def through_int8(self, x: Tensor, block: int) -> Tensor:
         """Marks where a target may round `x` to int8, in blocks along the last axis. Only a twin's kernels do."""
         return x
+
+    # These two only move data. Operators call them because a tensor that stays on a GPU can't be written to.
+
+    def surround(self, x: Tensor, shape: tuple[int, ...], place: tuple[slice, ...], fill: Any) -> Tensor:
+        """A tensor with `x` at `place` and `fill` elsewhere. `x` may have any type, and any rank but 0."""
+        y = np.full(shape, fill, x.dtype)
+        y[place] = x
+        return y
+
+    def amend(self, y: Tensor, where: Tensor, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """`y`, with the elementwise function(x) at the places `where`. As an exception, `y` may be written to."""
+        y[where] = function(x[where])
+        return y
 
     # The definitions below are in terms of those above. A device may fuse them, keeping the order of operations.
 

@@ -171,8 +171,7 @@ def _normal_tail(x: Tensor) -> Tensor:
 def _normal_probability(x: Tensor) -> Tensor:
     """1 + erf cancels in the lower tail, until the result underflows."""
     probability, tail = k.affine(k.erf(k.mul(x, _ROOT_HALF)), 0.5, 0.5), (x < -1) & (x > -40)
-    probability[tail] = k.mul(_normal_tail(-x[tail]), 0.5)
-    return probability
+    return k.amend(probability, tail, lambda low: k.mul(_normal_tail(-low), 0.5), x)
 
 
 @operator("Gelu", versions=(20,), allowance=by_gelu)

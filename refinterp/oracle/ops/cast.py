@@ -20,7 +20,7 @@ from refinterp.model.dtypes import (
     precision,
     round_to,
 )
-from refinterp.model.values import Data, Tensor, Typed, narrow, widen
+from refinterp.model.values import Data, Tensor, Typed, as_tensor, narrow, widen
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bounds, Edge, Rule, Step, discrete, exact
 from refinterp.oracle.attributes import named_type
@@ -121,7 +121,7 @@ def _convert(x: Typed, dtype: np.dtype, ctx: Context, saturate: int = 1, round_m
     if not is_native(data.dtype):
         data = data.astype(np.int8)
     if dtype == np.bool_:
-        return np.asarray(data != 0)
+        return as_tensor(data != 0)
     if is_integer(dtype):
         if not is_float(data.dtype):
             return data.astype(dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from refinterp.errors import InvalidNode
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, as_tensor
 from refinterp.oracle.allowances.open_results import open_where
 from refinterp.oracle.allowances.rules import Bounds, Rule, Step, discrete, exact
 from refinterp.oracle.ops.broadcasting import aligned, require_broadcast
@@ -27,7 +27,7 @@ _BINARY: list[tuple[str, tuple[int, ...], np.ufunc, Rule]] = [
 
 
 def _broadcasting(function: np.ufunc) -> Callable[..., Tensor]:
-    return lambda a, b, **legacy: np.asarray(function(*aligned(a, b, **legacy)))
+    return lambda a, b, **legacy: as_tensor(function(*aligned(a, b, **legacy)))
 
 
 for _name, _versions, _function, _rule in _BINARY:

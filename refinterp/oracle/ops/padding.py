@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
+from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import exact
 from refinterp.oracle.context import Context, Reading
 from refinterp.oracle.ops.constants import zero_of
@@ -51,11 +52,10 @@ def _padded_shape(x: Tensor, widths: Widths) -> list[int]:
 
 
 def _pad_with_constant(x: Tensor, widths: Widths, value: Any = None) -> Tensor:
-    y = np.full(_padded_shape(x, widths), zero_of(x.dtype) if value is None else value, x.dtype)
+    shape = _padded_shape(x, widths)
     source = tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
     target = tuple(slice(max(b, 0), max(n + b + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths, strict=True))
-    y[target] = x[source]
-    return y
+    return k.surround(x[source], shape, target, zero_of(x.dtype) if value is None else value) if x.ndim else x
 
 
 def fold_indices(indices: Tensor, size: int, mode: str) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT64, integer_range, is_float
-from refinterp.model.values import Tensor
+from refinterp.model.values import Tensor, as_tensor
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.elementwise import polynomial_unit, working_precision
 from refinterp.oracle.allowances.open_results import extreme, one_of
@@ -38,7 +38,7 @@ def _reduction(
         @register(name, versions=versions, allowance=allowance)
         def reduce(x: Tensor, axes: Tensor | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Tensor:
             over = _axes(x, axes, noop_with_empty_axes)
-            result = np.asarray(reducer(x, over))
+            result = as_tensor(reducer(x, over))
             return result if keepdims else result.squeeze(over)
 
         return reducer

@@ -77,4 +77,4 @@ def slice_(
     for axis, start, end, step in zip(axes, starts, integers(ends), steps, strict=True):
         # Python clamps as the spec does, except that stepping back from before the start must still yield element 0.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return np.asarray(x[tuple(index)], x.dtype)
+    return x[tuple(index)] if index else x

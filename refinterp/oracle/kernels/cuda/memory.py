@@ -1,30 +1,18 @@
-"""Copies of host arrays on the device. Those of weights stay there."""
+"""What crosses the bus. Copies of weights stay on the device."""
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from functools import lru_cache
-from math import prod
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refinterp.model.dtypes import FLOAT32, FLOAT64, is_float
 from refinterp.model.values import Tensor
+from refinterp.oracle.kernels.cuda import runtime
 from refinterp.oracle.kernels.cuda.indexing import Table, layout
-from refinterp.oracle.kernels.cuda.runtime import DeviceArray, allocate, cuda
+from refinterp.oracle.kernels.cuda.runtime import DeviceArray
 
-
-class Strided(NamedTuple):
-    """A tensor on the device. Its strides count elements of the flat `data`."""
-
-    data: DeviceArray
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    def layout(self, axes: Iterable[int]) -> Table:
-        chosen = list(axes)
-        return layout([self.shape[axis] for axis in chosen], [self.strides[axis] for axis in chosen])
+_MOST_CONSTANTS = 8192
 
 
 class _Kept(NamedTuple):
@@ -38,37 +26,56 @@ class DeviceMemory:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        self.moved = 0
+        """The bytes that have crossed the bus, in either direction."""
         self._kept: OrderedDict[Hashable, _Kept] = OrderedDict()
-        self.table = lru_cache(4096)(_upload_table)
+        self._constants: dict[Hashable, DeviceArray] = {}
 
-    def upload(self, x: Tensor) -> Strided:
-        """In the order in which it lies on the host, and without the repeats of a broadcast."""
-        core = x[(..., *(slice(None) if stride else slice(1) for stride in x.strides))]
-        order = sorted(range(x.ndim), key=lambda axis: -abs(core.strides[axis]))
-        ordered = core.transpose(order)
-        strides = dict(zip(order, _dense_strides(ordered.shape), strict=True))
-        steps = tuple(strides[axis] if x.strides[axis] else 0 for axis in range(x.ndim))
-        return Strided(self._copy(ordered), x.shape, steps)
+    def keeps(self, x: Tensor, dtype: np.dtype) -> bool:
+        return x.size * dtype.itemsize <= self.capacity and _unchanging_owner(x) is not None
 
-    def upload_dense(self, x: Tensor) -> Strided:
-        """In C order."""
-        return Strided(self._copy(x), x.shape, _dense_strides(x.shape))
-
-    def _copy(self, x: Tensor) -> DeviceArray:
-        owner = _unchanging_owner(x)
-        if owner is None:
-            return _to_device(x)
+    def upload(self, x: Tensor, dtype: np.dtype) -> DeviceArray:
+        """A flat copy in C order, which no kernel may write to."""
+        if x.size == 1:
+            return self._constant((dtype, x.dtype, x.tobytes()), x.reshape(1), dtype)
+        owner, size = _unchanging_owner(x), x.size * dtype.itemsize
+        if owner is None or size > self.capacity:
+            return self._send(x, dtype)
         # An address can be reused, so a copy counts only while the array that it was made from lives.
-        key = id(owner), x.ctypes.data, x.dtype, layout(x.shape, x.strides)
+        key = id(owner), x.ctypes.data, x.dtype, layout(x.shape, x.strides), dtype
         if key in self._kept and self._kept[key].owner() is owner:
             self._kept.move_to_end(key)
             return self._kept[key].data
-        size = x.size * _device_type(x.dtype).itemsize
-        if size > self.capacity:
-            return _to_device(x)
         self._make_room(size)
-        self._kept[key] = _Kept(_to_device(x), size, weakref.ref(owner))
+        self._kept[key] = _Kept(self._send(x, dtype), size, weakref.ref(owner))
         return self._kept[key].data
+
+    def table(self, table: Table) -> DeviceArray:
+        return self._constant(table, table, np.dtype(np.int64))
+
+    def download(self, data: DeviceArray, into: Tensor) -> None:
+        """Waits for the kernels that were launched before."""
+        data.copy_to_host(into)
+        self.moved += into.nbytes
+
+    def _constant(self, key: Hashable, values: Tensor | Table, dtype: np.dtype) -> DeviceArray:
+        """Single numbers and tables come up again in every run, and are known by their values."""
+        if key not in self._constants:
+            if len(self._constants) >= _MOST_CONSTANTS:
+                self._constants.clear()
+            array = np.array(values, dtype)
+            self._constants[key] = self._filled(runtime.allocate(array.shape, dtype), array)
+        return self._constants[key]
+
+    def _send(self, x: Tensor, dtype: np.dtype) -> DeviceArray:
+        """An empty array gets one element, so that no kernel is handed a null pointer."""
+        flat = np.ascontiguousarray(x, dtype).reshape(-1) if x.size else np.zeros(1, dtype)
+        return self._filled(runtime.allocate(flat.shape, dtype), flat)
+
+    def _filled(self, copy: DeviceArray, array: Tensor) -> DeviceArray:
+        copy.copy_to_device(array)
+        self.moved += array.nbytes
+        return copy
 
     def _make_room(self, size: int) -> None:
         self._kept = OrderedDict((key, kept) for key, kept in self._kept.items() if kept.owner() is not None)
@@ -86,24 +93,3 @@ def _unchanging_owner(x: Tensor) -> Tensor | None:
         return x if not x.flags.writeable and memoryview(buffer).readonly else None
     except TypeError:  # not a buffer, so nothing is known of it
         return None
-
-
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _device_type(dtype: np.dtype) -> np.dtype:
-    """Float32 holds every narrower float exactly."""
-    return FLOAT32 if is_float(dtype) and dtype.itemsize <= 4 else FLOAT64
-
-
-def _to_device(x: Tensor) -> DeviceArray:
-    flat = np.ascontiguousarray(x, _device_type(x.dtype)).reshape(-1)
-    copy = allocate(flat.size, flat.dtype)
-    if flat.size:
-        copy.copy_to_device(flat)
-    return copy
-
-
-def _upload_table(table: Table) -> DeviceArray:
-    return cuda.to_device(np.array(table, np.int64))

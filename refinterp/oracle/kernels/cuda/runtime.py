@@ -3,14 +3,14 @@
 import ctypes
 import ctypes.util
 import math
+import os
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
 from numba import cuda as _cuda
-from numba.extending import register_jitable
 
 from refinterp.errors import BadInput, LimitExceeded
 
@@ -22,25 +22,36 @@ Scalar: TypeAlias = Callable[..., float]
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)  # type: ignore[attr-defined]
 
-# Kernels stride over their work, so any grid is right. The simulator pays for each thread with a real one.
-BLOCK_THREADS, _MAX_BLOCKS = (4, 2) if SIMULATED else (128, 65535)
+SMALL_BLOCKS = SIMULATED and not os.environ.get("REFINTERP_SIMULATE_FULL_BLOCKS")
+"""The simulator pays for each thread with a real one, so its blocks are smaller than a GPU's."""
+BLOCK_THREADS = 4 if SMALL_BLOCKS else 128
+_MAX_BLOCKS = 2 if SIMULATED else 65535  # kernels stride over their work, so any grid is right
 
 _OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
+
+# By default numba-cuda optimises again as it links. Without that, the PTX that the tests read is what runs.
+_OPTIONS = {"lto": False} if not SIMULATED and getattr(cuda, "implementation", "") == "NVIDIA" else {}
 
 KERNELS: dict[str, Kernel] = {}
 """Every kernel by name. Nothing else can be launched."""
 
-device_function = register_jitable
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def device_function(function: F) -> F:
+    """Only kernels can call it. In the simulator, it can use `cuda` only if its kernel is in the same module."""
+    return function if SIMULATED else cuda.jit(function, device=True)
 
 
 def kernel(name: str) -> Callable[[Callable[..., None]], None]:
     def register(function: Callable[..., None]) -> None:
-        KERNELS[name] = cuda.jit(function)
+        KERNELS[name] = cuda.jit(function, **_OPTIONS)
 
     return register
 
 
 def launch(name: str, blocks: int, threads: int, *arguments: Any) -> None:
+    """Returns before the kernel ends. All kernels and copies share one stream, so they keep their order."""
     with warnings.catch_warnings(action="ignore"):  # numba warns of low occupancy on every small tensor
         configured = KERNELS[name][min(blocks, _MAX_BLOCKS), threads]
     configured(*arguments)
@@ -77,10 +88,10 @@ def free_memory() -> int:
     return 2**30 if SIMULATED else cuda.current_context().get_memory_info().free
 
 
-def allocate(size: int, dtype: np.dtype) -> DeviceArray:
-    """A flat array. An empty one gets one element, so that no kernel is handed a null pointer."""
+def allocate(shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
+    """It may be dropped while a kernel still reads it: the driver waits for the stream before it frees memory."""
     try:
-        return cuda.device_array(max(size, 1), dtype)
+        return cuda.device_array(shape, dtype)
     except Exception as error:  # the simulator lacks the driver's error class
         if getattr(error, "code", None) == _OUT_OF_MEMORY:
             raise LimitExceeded("the GPU is out of memory; use a smaller input, or the cpu device") from error

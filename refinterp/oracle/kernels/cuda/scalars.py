@@ -4,7 +4,11 @@ The compiler fuses `a * b + c` into one rounding. It never fuses the `_rn` funct
 """
 
 import math
-from typing import get_args
+import operator
+from collections.abc import Callable
+from typing import Any, get_args
+
+import numpy as np
 
 from refinterp.oracle.kernels.cuda.runtime import Scalar, device_function, libdevice
 from refinterp.oracle.kernels.interface import Binary, Reduction, Unary
@@ -20,7 +24,10 @@ def sub(a: float, b: float) -> float:
 
 @device_function
 def power(a: float, b: float) -> float:
-    return mul(a, a) if b == 2 else _pow(a, b)  # squares, as in a variance, are correctly rounded
+    """Squares and cubes are products, as on the CPU."""
+    if b == 2:
+        return mul(a, a)
+    return mul(mul(a, a), a) if b == 3 else _pow(a, b)
 
 
 @device_function
@@ -39,6 +46,21 @@ def sigmoid(x: float) -> float:
     return div(small if x < 0 else 1.0, add(1.0, small))
 
 
+@device_function
+def is_nan(x: float) -> bool:
+    return x != x
+
+
+@device_function
+def is_infinite(x: float) -> bool:
+    return abs(x) == math.inf
+
+
+@device_function
+def has_sign_bit(x: float) -> bool:
+    return math.copysign(1.0, x) < 0
+
+
 UNARY: dict[Unary, Scalar] = {name: sigmoid if name == "sigmoid" else libdevice(name) for name in get_args(Unary)}
 BINARY: dict[Binary, Scalar] = {
     "add": add, "sub": sub, "mul": mul, "div": div, "pow": power, "max": maximum, "min": minimum,
@@ -47,3 +69,14 @@ REDUCTIONS: dict[Reduction, tuple[Scalar, float]] = {
     "sum": (add, 0.0), "prod": (mul, 1.0), "max": (maximum, -math.inf), "min": (minimum, math.inf),
 }  # fmt: skip
 """Each with its identity."""
+
+ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
+    np.negative: operator.neg, np.absolute: abs,
+    np.floor: libdevice("floor"), np.ceil: libdevice("ceil"), np.rint: libdevice("rint"),
+    np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge,
+    np.equal: operator.eq, np.not_equal: operator.ne, np.isnan: is_nan, np.isinf: is_infinite, np.signbit: has_sign_bit,
+}  # fmt: skip
+"""NumPy's functions that operators call themselves, because they are exact."""
+ON_BOOLEANS: dict[np.ufunc, Callable[..., Any]] = {
+    np.logical_not: operator.not_, np.logical_and: operator.and_, np.logical_or: operator.or_,
+}  # fmt: skip
