@@ -29,6 +29,7 @@ class Steps(Generic[T]):
 
 
 _pending: ContextVar[Steps[Any] | None] = ContextVar("pending", default=None)
+_is_waiting = ContextVar("is waiting", default=False)
 
 
 @contextmanager
@@ -50,5 +51,14 @@ def take_a_step() -> bool:
     work = _pending.get()
     if work is None or work.is_done:
         return False
-    work.take()
+    token = _is_waiting.set(True)
+    try:
+        work.take()
+    finally:
+        _is_waiting.reset(token)
     return True
+
+
+def is_waiting() -> bool:
+    """Whether this work shares the processor with a framework's."""
+    return _is_waiting.get()

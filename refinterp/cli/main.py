@@ -47,6 +47,7 @@ def refinterp(
 
 
 def main() -> NoReturn:
+    gc.set_threshold(20_000)  # the default of 700 spends a tenth of a short command on objects that imports made
     interrupts = Interrupts()
     console.prepare()
     with progress.listening(console.Progress()):

@@ -8,12 +8,13 @@ import numpy as np
 from refinterp.judge.elements import excess_of, is_vacuous, meaningful, underflow
 from refinterp.judge.judgement import Comparison
 from refinterp.judge.locate import mismatch_of, mismatch_of_whole
-from refinterp.judge.twin import MARGIN, Slope, Spread, slope_of, spread_of, typical_error
+from refinterp.judge.twin import MARGIN, USUAL, Slope, Spread, no_group_can_fail, slope_of, spread_of, typical_error
 from refinterp.model.dtypes import is_float, precision, type_name
 from refinterp.model.values import (
     Data,
     Tensor,
     Typed,
+    are_equal,
     distance,
     leaves,
     outline,
@@ -30,8 +31,6 @@ BLUNT = 0.1
 """A tensor that could be this far off and pass is not judged."""
 _WAIVABLE = 4
 """In units of u. A waiver can forgive a factor this much further off, which the rounding of a scalar input gives."""
-_SURELY_TYPICAL = 0.8
-"""If no element's error is above this part of its typical one, no row or channel can fail."""
 
 
 def compare(name: str, got: Data, expected: Expectation, margin: float = MARGIN, *, locate: bool = True) -> Comparison:
@@ -64,20 +63,23 @@ def _compare_tensor(
     dtype = expected.value.dtype
     dtype = dtype if is_float(dtype) or not is_float(value.dtype) else got.dtype  # the values of a map
     is_real = _is_real(value, dtype)
-    if np.ndim(limit) == 0 and limit == 0 and expected.signed_zeros is None and np.array_equal(got, value):
+    if getattr(limit, "ndim", 0) == 0 and limit == 0 and expected.signed_zeros is None and are_equal(got, value):
         return Comparison(name, sharpness=_WAIVABLE * precision(dtype).unit if is_real else None)
     if not is_real:
         return _by_element(name, got, value, limit, expected, dtype)[0]
 
     twin = expected.twin or Twin(0.0, limit)
-    weights = _SURELY_TYPICAL * margin, _SURELY_TYPICAL
-    found = gaps.measure(got, value, dtype, underflow(dtype), limit, twin.noise, twin.drift, weights)
+    found = gaps.measure(got, value, dtype, underflow(dtype), limit, twin.noise, twin.drift, margin, USUAL)
     is_plain = expected.signed_zeros is None and expected.reachable is None
     is_plain = is_plain and _is_finite(found) and found.loosest < math.inf
     if is_plain and found.excess > 1 and expected.neighbour is None and not locate:
         return _summed_up(name, found, dtype)
     if is_plain and found.excess <= 1 and not found.spared:
-        comparison, near, is_typical = _summed_up(name, found, dtype), got, found.atypical <= underflow(dtype)
+        comparison, near, is_typical = (
+            _summed_up(name, found, dtype),
+            got,
+            no_group_can_fail(found.atypical, value.shape),
+        )
     else:
         (comparison, near), is_typical = _by_element(name, got, value, limit, expected, dtype), False
     if not is_typical and expected.twin is not None:

@@ -77,8 +77,10 @@ def is_vacuous(tensors: list[tuple[Tensor, Tensor | float]], dtype: np.dtype) ->
     for value, limit in tensors:
         if value.size == 0:
             continue
+        if isinstance(limit, float) and limit == 0 and is_float(value.dtype) and abs(value.flat[0]) >= smallest:
+            return False
         limits = np.broadcast_to(limit, value.shape)
-        for part in (slice(0, 64), slice(None)):  # the first few elements nearly always settle it
+        for part in (slice(None, None, value.size // 61 + 1), slice(None)):  # a few elements nearly always settle it
             some = value.flat[part]
             sizes, allowed = distance(some, np.zeros_like(some)), meaningful(limits.flat[part], some, some.dtype)
             if np.any((sizes > allowed) & (sizes >= smallest)):

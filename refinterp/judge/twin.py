@@ -17,6 +17,8 @@ from refinterp.oracle.allowances.noise import MULTIPLE
 
 MARGIN = 2.0
 """The RMS error may be this many times the twin's noise, which is itself twice that of the worst plain algorithm."""
+USUAL = 0.8
+"""The mean error of any number of elements may be this part of the typical one."""
 _TAIL = 25.0
 """Chance exceeds a group's threshold with a probability below e to the minus this."""
 _MOST_INDEPENDENT = 1024
@@ -129,6 +131,21 @@ def spread_of(ratios: Tensor, value: Tensor) -> Spread:
     return worst
 
 
+def no_group_can_fail(atypical: float, shape: tuple[int, ...]) -> bool:
+    """`atypical` is the sum of r² - USUAL² over the ratios r above USUAL, which are all assumed to lie in one group.
+
+    Each such term is at least 2·USUAL·(r - USUAL), which bounds the mean. The bound on the RMS then holds too.
+    """
+    fewest = min(math.prod(shape[axis] for axis in axes) for axes in _groupings(len(shape)))
+    return atypical <= 2 * USUAL * math.sqrt(2 * _TAIL * fewest)
+
+
+def _groupings(rank: int) -> list[tuple[int, ...]]:
+    """The axes along which a row, a column and a channel extend."""
+    everything = tuple(range(rank))
+    return list(dict.fromkeys([everything[-1:], everything[:-1], (0, *everything[2:])])) if rank > 1 else [everything]
+
+
 def _most_rms(count: int) -> float:
     """Laurent and Massart's bound on the tail of chi-squared."""
     return math.sqrt(1 + 2 * math.sqrt(_TAIL / count) + 2 * _TAIL / count)
@@ -136,7 +153,7 @@ def _most_rms(count: int) -> float:
 
 def _most_mean(count: int) -> float:
     """A channel shares the rounding of its weights and constants, so its mean need not fall towards zero."""
-    return 0.8 + math.sqrt(2 * _TAIL / count)
+    return USUAL + math.sqrt(2 * _TAIL / count)
 
 
 def _suspects(ratios: Tensor) -> Iterator[tuple[slice | int, ...]]:
@@ -146,7 +163,7 @@ def _suspects(ratios: Tensor) -> Iterator[tuple[slice | int, ...]]:
     if ratios.ndim < 2:
         return
     squares = ratios * ratios
-    for axes in dict.fromkeys([(ratios.ndim - 1,), tuple(everything[:-1]), (0, *everything[2:])]):
+    for axes in _groupings(ratios.ndim):
         count = math.prod(ratios.shape[axis] for axis in axes)
         by_rms = np.sqrt(squares.mean(axes, keepdims=True)) / _most_rms(count)
         excess = np.maximum(by_rms, np.abs(ratios.mean(axes, keepdims=True)) / _most_mean(count))

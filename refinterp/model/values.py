@@ -20,6 +20,9 @@ Trace: TypeAlias = Mapping[str, Data]
 """Tensors by name, in the types that a target gave them. Large ones are read-only maps of files."""
 
 
+_STRIP = 256
+
+
 class Typed(NamedTuple):
     """Data with its declared element type, which the oracle's float64 arrays no longer show."""
 
@@ -94,6 +97,13 @@ def widen(data: Data) -> Data:
 def narrow(value: Typed) -> Data:
     """The data in its declared type, rounded once."""
     return map_tensors(lambda tensor: round_to(tensor, value.dtype), value.data)
+
+
+def are_equal(a: Tensor, b: Tensor) -> bool:
+    """As `np.array_equal`. In strips, so that a large transposed view is read from the cache."""
+    if a.shape != b.shape or a.size < _STRIP**2 or b.flags.c_contiguous:
+        return bool(np.array_equal(a, b))
+    return all(np.array_equal(a[..., i : i + _STRIP], b[..., i : i + _STRIP]) for i in range(0, a.shape[-1], _STRIP))
 
 
 def identical(a: Data, b: Data) -> bool:

@@ -167,13 +167,13 @@ class _Pass:
         blurs = self._blurs(node, scope, given) if self._allowances else {}
         if sampler:
             scope |= {name: sampler.with_error(scope[name], bound) for name, bound in blurs.items()}
-        results, outcome = self._evaluate(self._bind(node), scope, self._allowances and self._is_wanted(node))
+        results, expected, rule, step = self._evaluate(self._bind(node), scope)
         if evaluation.offers:
             self._techniques[node] = frozenset(evaluation.offers)
             evaluation.offers.clear()
         from_known = len(given) == len(scope)
-        complete = sampler is not None or (from_known and outcome.rule.bound is not None and not blurs)
-        return results, replace(outcome, from_known=from_known, complete=complete, techniques=self._techniques)
+        complete = sampler is not None or (from_known and rule.bound is not None and not blurs)
+        return results, Outcome(node, expected, rule, step, from_known, complete, self._techniques)
 
     def _bind(self, node: Node) -> Call:
         call = self._oracle.linker.bind(node)
@@ -207,7 +207,9 @@ class _Pass:
             return Sampled(typed(data))
         return Sampled(typed(data, element_type(self._model.types[name]) or FLOAT64))
 
-    def _evaluate(self, call: Call, scope: Mapping[str, Sampled], bounded: bool) -> tuple[list[Sampled], Outcome]:
+    def _evaluate(
+        self, call: Call, scope: Mapping[str, Sampled]
+    ) -> tuple[list[Sampled], dict[str, Expectation], Rule, Step]:
         evaluation, sampler = self._evaluation, self._sampler
         node, values = call.node, {name: sampled.value for name, sampled in scope.items()}
         inputs = [values.get(name) for name in node.inputs]
@@ -218,6 +220,7 @@ class _Pass:
             results = rounded(results)
         elif follows_type:
             results = [_as_size(result, evaluation) for result in results]
+        bounded = self._allowances and self._is_wanted(node)
         if bounded and self._needs_bound:
             bounded = any(map(self._needs_bound, node.outputs, results))
         with blaming(node, call, inputs):
@@ -244,7 +247,7 @@ class _Pass:
                 else from_samples(x, bound, rule, evaluation)
                 for name, x, bound in named
             }
-        return carried, Outcome(node, expected, rule, step)
+        return carried, expected, rule, step
 
     def _advance(
         self, sampler: Sampler, call: Call, scope: Mapping[str, Sampled], step: Step, rule: Rule, bounds: list[Bound]

@@ -83,7 +83,7 @@ class Runner:
 
     def segment(self, node: Node) -> list[Node]:
         """The node, with the hidden nodes that it reads from."""
-        return self.completed([node], constants=False)
+        return [node] if self.hidden.isdisjoint(node.reads) else self.completed([node], constants=False)
 
     def inputs_of(self, node: Node) -> list[str]:
         """The weights, inputs and shown tensors that the node's segment reads."""

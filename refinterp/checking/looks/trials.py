@@ -13,9 +13,22 @@ from refinterp.checking.nodes import Exposed, judge_nodes
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem
 from refinterp.errors import BadInput, LimitExceeded
-from refinterp.model.dtypes import is_float
+from refinterp.judge.compare import plain_errors
+from refinterp.model.dtypes import is_float, precision
 from refinterp.model.limits import ELEMENTS, ITERATIONS
-from refinterp.model.values import Data, Trace, leaves, narrow, outline, relative_error, same, tensors_in, widen
+from refinterp.model.values import (
+    Data,
+    Trace,
+    Typed,
+    leaves,
+    narrow,
+    outline,
+    relative_error,
+    same,
+    tensors_in,
+    typed,
+    widen,
+)
 from refinterp.results import FAULTS
 from refinterp.tensors.generation.variations import Change, Resize, Variations, simpler_than
 
@@ -145,7 +158,7 @@ def look_at(trial: Trial, first: Examination, blamed: Collection[str], *, each_n
         problem.kind != "unchecked" and node not in known and node.name not in blamed
         for node, problem in exposed.problems.items()
     )
-    if not has_news and not _is_lead(subject, shipped, exposed, first):
+    if not has_news and not is_lead(subject, shipped, exposed, first):
         return Look(shipped, exposed, [])
     exposed = exposed or judge_nodes(runner, subject, shipped)
     return Look(shipped, exposed, news_in(examine_further(subject, shipped, exposed), blamed))
@@ -166,7 +179,7 @@ def names_at_fault(problems: Sequence[Problem]) -> set[str]:
     return {name for problem in problems if problem.kind in FAULTS for name in problem.names}
 
 
-def _is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first: Examination) -> bool:
+def is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first: Examination) -> bool:
     """Whether the outputs as shipped lie so much further from float64 than the first set's that they need judging."""
     outputs = subject.model.outputs
     if not shipped.traces:
@@ -179,13 +192,15 @@ def _is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first:
 
 
 def _gaps_to_oracle(subject: Subject, trace: Trace) -> list[float]:
-    right = {name: narrow(value) for name, value in subject.survey.outputs.items()}
     computed = [name for name in subject.model.outputs if name in subject.model.producers]
-    return [gap for name in computed for gap in _gaps(trace.get(name), right.get(name))]
+    return [gap for name in computed for gap in _gaps(trace.get(name), subject.survey.outputs.get(name))]
 
 
-def _gaps(got: Data, right: Data) -> tuple[float, float]:
+def _gaps(got: Data, value: Typed | None) -> tuple[float, float]:
     """The RMS and the largest error, each relative to the values. For other than floats, the share that differs."""
+    right = None if value is None else narrow(value)
+    if (errors := plain_errors("", got, typed(right))) and errors.relative_error:
+        return errors.relative_error, errors.error * precision(got.dtype).unit
     if right is None or outline(got) != outline(right):
         return math.inf, math.inf
     rms = largest = 0.0

@@ -5,7 +5,7 @@ on. That leaves out all earlier rounding, so it admits less than the whole twin 
 goes on to the whole twin.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from refinterp.checking.optimiser.leads import is_suspicious
 from refinterp.diagnosis.survey import Survey
@@ -18,16 +18,17 @@ from refinterp.oracle.expectation import Oracle
 
 def judge_at_the_ends(
     oracle: Oracle, survey: Survey, shipped: Trace, unoptimised: Trace, outputs: Collection[str]
-) -> list[Judgement] | None:
-    """None unless every output is right, and none is a lead."""
+) -> Iterator[Judgement]:
+    """Gives nothing unless every output is right, and none is a lead."""
     if survey.before_the_ends is None:
-        return None
+        return
     for name in (name for name in outputs if not same([name], shipped, unoptimised)):
         if name not in survey.outputs:
-            return None
+            return
         own, plain = (plain_errors(name, trace[name], survey.outputs[name]) for trace in (shipped, unoptimised))
         if own is None or plain is None or is_suspicious(own, plain):
-            return None
+            return
     known = {**survey.before_the_ends, **shipped}
     judgements = completed(oracle, known, list(triage(oracle, known, outputs)))
-    return judgements if all(judgement.status == "right" for judgement in judgements) else None
+    if all(judgement.status == "right" for judgement in judgements):
+        yield from judgements

@@ -90,16 +90,17 @@ class _Search:
         runs, exposed, self._uncut = self._runs, self._exposed, uncut
         rules = {node: judgement.rule for node, judgement in exposed.judgements.items()}
         amplifiers = amplifier_cuts(self._runner, runs.nodes, rules, exposed.values)
+        results, at_the_ends = runs.outputs(runs.nodes, ()), list[Judgement]()
+        is_judged = not self._waived and same(results, uncut[0], exposed.values)  # as the exposed run's outputs
+        if not (is_judged or runs.moved or amplifiers or self._settled or self._runner.withheld):
+            steps = judge_at_the_ends(self.oracle, survey, uncut[0], exposed.values, results)
+            at_the_ends = self._runner.agenda.alongside(steps)
         for cuts in window_cuts(self._runner, runs.nodes, rules, exposed.values):
             while not self.is_full and self._deal_with(self._leads.wrong_in_a_window, cuts | amplifiers):
                 pass
             self._follow_leads(self._leads.outstanding_in_a_window, cuts | amplifiers)
-        results = runs.outputs(runs.nodes, ())
-        if not runs.moved and not self._waived and same(results, uncut[0], exposed.values):
-            return  # the exposed run gave these very outputs, and was judged
-        is_one_run = not (runs.moved or amplifiers or self._settled or self._runner.withheld)
-        if is_one_run and (passed := judge_at_the_ends(self.oracle, survey, uncut[0], exposed.values, results)):
-            self.judgements += passed
+        if not runs.moved and (is_judged or (at_the_ends and not self._settled)):
+            self.judgements += at_the_ends
             return
         self._follow_leads(self._leads.suspicious, amplifiers)
         cuts = self._judge_fully(amplifiers)
@@ -170,7 +171,8 @@ class _Search:
 
     def _screen(self, traces: Sequence[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
         outputs, agenda = set(self._runs.outputs(nodes, cuts)), self._runner.agenda
-        return [Screening(self.oracle, trace, outputs & self._open_in(trace, nodes), agenda) for trace in traces]
+        right = {} if self._waived else self._exposed.values
+        return [Screening(self.oracle, t, outputs & self._open_in(t, nodes), agenda, right) for t in traces]
 
     def _open_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:
         """The trace's tensors that are yet to be judged.

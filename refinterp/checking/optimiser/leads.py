@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
+from refinterp.judge.compare import plain_errors
 from refinterp.judge.judgement import Comparison, Judgement
 from refinterp.judge.segments import glance
 from refinterp.judge.verdicts import faults_among, settle
-from refinterp.model.values import Trace
+from refinterp.model.values import Data, Trace, Typed, typed
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.agenda import Agenda
 
@@ -33,6 +34,8 @@ class Screening:
     names: Collection[str]
     """The tensors that are yet to be judged."""
     agenda: Agenda
+    unoptimised: Trace
+    """Tensors that are known to be right."""
 
     @cached_property
     def everything(self) -> list[Judgement]:
@@ -40,8 +43,13 @@ class Screening:
 
     @cached_property
     def notable(self) -> list[Judgement]:
-        """Those that err more than a plain sum does."""
-        return self.agenda.alongside(glance(self.oracle, self.trace, self.names, _errs_notably))
+        """Those that err more than a plain sum does.
+
+        A fault parts a result from the unoptimised one by its own size, and the rounding of earlier segments only adds
+        to that. So a segment is not evaluated if the two lie nearer than a notable error.
+        """
+        apart = [name for name in self.names if not is_plain(name, self.trace[name], typed(self.unoptimised.get(name)))]
+        return self.agenda.alongside(glance(self.oracle, self.trace, apart, _errs_notably))
 
 
 @dataclass(frozen=True)
@@ -117,6 +125,11 @@ def is_outstanding(own: Comparison, plain: Comparison) -> bool:
 
 def is_suspicious(own: Comparison, plain: Comparison) -> bool:
     return own.error > max(_SUSPICIOUS * plain.error, _PLAIN_ERROR)
+
+
+def is_plain(name: str, got: Data, value: Typed) -> bool:
+    """Whether two float tensors differ by no more than float32 sums do."""
+    return (errors := plain_errors(name, got, value)) is not None and not _errs_notably(errors)
 
 
 def _errs_notably(own: Comparison) -> bool:

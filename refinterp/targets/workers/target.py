@@ -66,7 +66,7 @@ class WorkerTarget(Target):
         require_intact(model.source_files)
         size = model.weight_bytes + sum(tensor.nbytes for tensor in tensors_in(list(fed)))
         try:
-            with self._patience.request(len(model.nodes), size) as seconds:
+            with self._patience.request(len(model.proto.graph.node), size) as seconds:
                 return self.worker.call(function, *arguments, seconds=seconds)
         except Crashed:
             self.note(f"the framework's output is in {self.worker.kept_log}")

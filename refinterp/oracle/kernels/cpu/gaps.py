@@ -28,10 +28,10 @@ class Gaps(NamedTuple):
     """The largest limit."""
     excess: float
     """The largest gap over its limit plus the underflow. A limit of zero stays zero."""
-    atypical: float
-    """The most by which a gap exceeds the weighted sum of noise and drift."""
     spared: float
     """The widest gap that was spared."""
+    atypical: float
+    """The sum of r² - usual² where that is positive. r is the gap over margin·noise + drift + the cost of storing."""
     squares: float
     energy: float
     """The sum of value²."""
@@ -45,7 +45,8 @@ def measure(
     limit: Tensor | float = 0.0,
     noise: Tensor | float = 0.0,
     drift: Tensor | float = 0.0,
-    weights: tuple[float, float] = (0.0, 0.0),
+    margin: float = 0.0,
+    usual: float = 0.0,
 ) -> Gaps:
     """For floats of one shape, which is not empty. The allowances broadcast to it."""
     lanes, format_ = host.tile().lanes, precision(dtype)
@@ -58,8 +59,14 @@ def measure(
     job = _job(value.size, FORMATS[got.dtype], FORMATS[value.dtype], *steps)
     shifter = 0.0 if dtype == FLOAT64 else 1.5 * 2.0**53 * format_.unit
     figures = np.empty((job.tasks, len(Gaps._fields), lanes))
-    job(figures, np.array([underflow, format_.smallest_normal, shifter, *weights]), got, value, *allowances)
-    return Gaps(*figures[:, :-2].max((0, 2)).tolist(), *figures[:, -2:].sum((0, 2)).tolist())
+    job(
+        figures,
+        np.array([underflow, format_.smallest_normal, shifter, margin, format_.unit / 2, usual**2]),
+        got,
+        value,
+        *allowances,
+    )
+    return Gaps(*figures[:, :-3].max((0, 2)).tolist(), *figures[:, -3:].sum((0, 2)).tolist())
 
 
 def _throughout(x: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -16,6 +16,7 @@ from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.interruption import LONG, NEVER, run_interruptibly
 from refinterp.oracle.kernels.cpu.layout import ceil_div
 from refinterp.oracle.kernels.cpu.library import Name, keep_for_ever, load
+from refinterp.waiting import is_waiting
 
 COUNT = host.thread_count()
 _POSTING = struct.Struct("4q")
@@ -43,7 +44,7 @@ class Job:
 
     def _run(self, *arrays: Tensor) -> None:
         packed, scratch = self._packed + array("q", map(id, arrays)), _thread.scratch
-        if self.tasks > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
+        if self.tasks > 1 and 1 + is_waiting() < COUNT and (team := _team()).free.acquire(blocking=False):
             try:
                 team.run(self, packed, scratch)
             finally:

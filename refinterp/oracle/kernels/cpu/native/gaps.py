@@ -65,7 +65,7 @@ def measure() -> Callable[..., None]:
         gots: Address, values: Address, limits: Address, noises: Address, drifts: Address, stop: Words,
     ) -> None:  # fmt: skip
         underflow, smallest_normal, shifter = splat(constants[0]), splat(constants[1]), splat(constants[2])
-        of_noise, of_drift, zero = splat(constants[3]), splat(constants[4]), splat(0.0)
+        margin, half_unit, usual, zero = splat(constants[3]), splat(constants[4]), splat(constants[5]), splat(0.0)
         widest = peak = loosest = excess = atypical = spared = squares = energy = zero
         index, end = task * share, least(task * share + share, size)
         if is_set(stop):
@@ -91,11 +91,12 @@ def measure() -> Callable[..., None]:
             gap = _minus(gap, passing)
             widest, peak, loosest = larger(widest, gap), larger(peak, magnitude), larger(loosest, limit)
             excess, spared = larger(excess, _if_below(zero, gap, _over(gap, allowance))), larger(spared, passing)
-            atypical = larger(atypical, _minus(gap, plus(times(of_noise, noise), times(of_drift, drift))))
+            ratio = _over(gap, plus(plus(times(margin, noise), drift), plus(times(magnitude, half_unit), underflow)))
+            atypical = plus(atypical, times(larger(_minus(times(ratio, ratio), usual), zero), weight))
             squares = plus(squares, times(times(gap, gap), weight))
             energy = plus(energy, times(times(value, value), weight))
         own, place = advance(figures, task * FIGURES * LANES), 0
-        for figure in (widest, peak, loosest, excess, atypical, spared, squares, energy):
+        for figure in (widest, peak, loosest, excess, spared, atypical, squares, energy):
             store(own, place, figure)
             place += LANES
 
