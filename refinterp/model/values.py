@@ -27,7 +27,7 @@ class Typed(NamedTuple):
 
 
 class Resident:
-    """A tensor on a GPU, which passes for an array. Only operators that the `Interpreter` runs ever see one."""
+    """A tensor on a GPU or on a tape, which passes for an array. Only the `Interpreter` gives operators one."""
 
 
 def as_tensor(x: Any, dtype: np.dtype | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from refinterp.model.load import ModelSource, load_model
 from refinterp.model.values import Data, Tensor, map_tensors, tensors_in, typed, widen
 from refinterp.oracle import kernels
 from refinterp.oracle.context import Evaluation, PrecisionMode, Scope
+from refinterp.oracle.kernels import forks
 from refinterp.oracle.placement import Accelerator, Placement
 from refinterp.oracle.plan import Linker, Plan
 from refinterp.tensors.feeds import fit_feeds
@@ -28,8 +29,8 @@ class Interpreter:
             raise BadInput(f"unknown precision {precision!r}; choose float64 or declared")
         self._model = model = load_model(model_or_path)
         self._kernels = kernels.open_device(device)
-        self._plan = Plan(model.nodes, model.outputs, Linker.of(model), model.weights)
         self._weights = {name: typed(array) for name, array in model.weights.items()}
+        self._plan = _plan_type(device, precision)(model.nodes, model.outputs, Linker.of(model), self._weights)
         self._precision, self._seed = precision, seed
         self._placement = Placement(self._kernels) if isinstance(self._kernels, Accelerator) else None
 
@@ -66,6 +67,15 @@ class Interpreter:
         with kernels.using(self._kernels):
             results = self._plan.run(scope, Evaluation(self._precision, self._seed, perform=placement))
         return dict(zip(self._model.outputs, map(placement.fetched, results) if placement else results, strict=True))
+
+
+def _plan_type(device: str, precision: PrecisionMode) -> type[Plan]:
+    if (device, precision) != ("cpu", "float64"):
+        return Plan
+    with forks.postponed:  # it needs the processor's kernels, which are imported only once they are asked for
+        from refinterp.oracle.replay import Replaying
+
+    return Replaying
 
 
 def _owner(tensor: Tensor) -> object:

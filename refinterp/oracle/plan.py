@@ -103,12 +103,15 @@ class Plan:
 
     def run(self, scope: Scope, evaluation: Evaluation) -> list[Typed]:
         """Consumes `scope`: each tensor leaves it after its last use."""
+        return self.run_by(scope, partial(self.evaluate, scope, evaluation))
+
+    def run_by(self, scope: Scope, evaluate: Callable[[Node], list[Typed]]) -> list[Typed]:
         scope.update(self._constants)
-        for _ in walk(self._last_uses, scope, partial(self._evaluate, scope, evaluation)):
+        for _ in walk(self._last_uses, scope, evaluate):
             pass
         return [scope[name] for name in self.outputs]
 
-    def _evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
+    def evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
         call, inputs = self._calls[node], [scope[name] if name else None for name in node.inputs]
         if node in self._sizes:
             results = self._known.recall(node, inputs)
@@ -148,9 +151,9 @@ class Body(Plan):
         with work.metered():
             return self.run(scope, evaluation)
 
-    def _evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
+    def evaluate(self, scope: Scope, evaluation: Evaluation, node: Node) -> list[Typed]:
         """A body can run any number of times, so even its plain nodes count as work."""
-        results = super()._evaluate(scope, evaluation, node)
+        results = super().evaluate(scope, evaluation, node)
         is_copy = self._calls[node].operator.allowance.kind == "exact"  # a Gather reads little of a large table
         touched = results if is_copy else [*results, *(scope[name] for name in node.inputs[:1] if name)]
         work.spend(work.PYTHON_STEP // 4 + work.VISIT * sum(getattr(x.data, "size", 0) for x in touched))

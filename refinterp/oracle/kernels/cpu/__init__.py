@@ -16,10 +16,16 @@ __all__ = ["CpuKernels", "describe_cpu"]
 _CORRECTLY_ROUNDED: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "sqrt": np.sqrt,
 }  # fmt: skip
-_SMALL = 4096
+SMALL = 4096
 """Up to this many elements, launching a kernel takes longer than NumPy does, and IEEE 754 fixes the result's bits."""
 
-_POWERS = {2.0: "square", 3.0: "cube"}
+_POWERS = {2: "square", 3: "cube"}
+
+
+def whole_power(base: Tensor, exponent: Tensor) -> int:
+    """The exponent if the power is computed by multiplying, and else 0."""
+    is_whole = exponent.size == 1 and exponent.ndim <= base.ndim and exponent.item() in _POWERS
+    return int(exponent.item()) if is_whole else 0
 
 
 class CpuKernels(Kernels):
@@ -30,15 +36,15 @@ class CpuKernels(Kernels):
         np.empty(31 << 20, np.uint8)
 
     def unary(self, name: Unary, x: Tensor) -> Tensor:
-        if x.size <= _SMALL and name in _CORRECTLY_ROUNDED:
+        if x.size <= SMALL and name in _CORRECTLY_ROUNDED:
             return np.asarray(_CORRECTLY_ROUNDED[name](x))
         return maps.elementwise(name, x)
 
     def binary(self, name: Binary, a: Tensor, b: Tensor) -> Tensor:
-        if a.size <= _SMALL and b.size <= _SMALL and name in _CORRECTLY_ROUNDED:
+        if a.size <= SMALL and b.size <= SMALL and name in _CORRECTLY_ROUNDED:
             return np.asarray(_CORRECTLY_ROUNDED[name](a, b))
-        if name == "pow" and b.size == 1 and b.ndim <= a.ndim and b.item() in _POWERS:
-            return maps.elementwise(_POWERS[b.item()], a)
+        if name == "pow" and (exponent := whole_power(a, b)):
+            return maps.elementwise(_POWERS[exponent], a)
         return maps.elementwise(name, a, b)
 
     def matmul(self, a: Tensor, b: Tensor, *, absolute: bool = False) -> Tensor:
@@ -77,6 +83,6 @@ class CpuKernels(Kernels):
         return maps.by_rows("standardize", x, length, mean, variance, np.array(float(epsilon))), mean, variance
 
     def affine(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        if x.size <= _SMALL:
+        if x.size <= SMALL:
             return super().affine(x, scale, shift)
         return maps.elementwise("affine", x, scale, shift)

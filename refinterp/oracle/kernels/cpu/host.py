@@ -4,6 +4,7 @@ import os
 import platform
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,13 @@ BLOCK = 36 * 1024
 """The most elements in a packed block of a product's right operand, which should fit the second-level cache."""
 COLUMNS = 1024
 """The most columns in one task."""
+
+CURVES = ("exp", "sigmoid", "tanh", "erf", "sqrt")
+FOLDS = ("sum", "peak")
+"""Along a row. A peak is the maximum that a softmax subtracts, which may miss a NaN."""
+ARITHMETIC = ("add", "sub", "mul", "div", "max", "min")
+OPCODES = [*((name, "v") for name in CURVES + FOLDS), *product(ARITHMETIC, ("vv", "vn", "nv"))]
+"""The steps of a program. Each operand is a row of values, "v", or one number for the row, "n"."""
 
 _REPORTED = ("avx2", "fma", "avxvnni", "avx512f", "avx512vnni", "avx512bf16", "avx512fp16", "amx-int8", "amx-bf16",
              "neon", "dotprod", "i8mm", "bf16", "fullfp16", "sve")  # fmt: skip

@@ -5,8 +5,9 @@ one kernel position, and a column is one output position; walks describe that ma
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,13 +26,25 @@ from refinterp.oracle.kernels.cpu.layout import (
     walk,
 )
 from refinterp.oracle.kernels.cpu.padding import padded, window_axes
+from refinterp.oracle.kernels.cpu.programs import Launch
 from refinterp.oracle.kernels.cpu.threads import Job
 from refinterp.oracle.kernels.interface import Window
 
-_NOTHING = np.empty(0)
+_NOTHING, _NO_PROGRAM = np.empty(0), np.zeros(1, np.int64)
 _SHARED_PRODUCT = 200_000
 _SHARED_FOLD = 32_768
 """The numbers of terms below which a second thread costs more than it saves."""
+
+
+Sequel: TypeAlias = Callable[[Tensor], Launch]
+"""Given the room for a product's result, the program to run on that."""
+
+
+class _Tiled(Job):
+    """A packed product. Its result has rows of `width`, of which a task computes parts of `wide`."""
+
+    width: int
+    wide: int
 
 
 class Matrices(NamedTuple):
@@ -56,10 +69,10 @@ class Matrices(NamedTuple):
         return [*self.sizes, walk(*self.batch), walk(*self.rows), walk(*self.columns)]
 
 
-def matmul(a: Tensor, b: Tensor, absolute: bool) -> Tensor:
+def matmul(a: Tensor, b: Tensor, absolute: bool, sequel: Sequel | None = None) -> Tensor:
     a, b = _left_operand(a, absolute), readable(b)
     shape, job = _plan_matmul(a.dtype, (a.shape, a.strides), b.dtype, (b.shape, b.strides), absolute, threads.COUNT)
-    return _run(job, shape, b, a)
+    return _run(job, shape, b, a, _NOTHING, sequel)
 
 
 @lru_cache(maxsize=1024)
@@ -74,7 +87,9 @@ def _plan_matmul(
     return shape, _product(Matrices.of(a_type, a, batch), Matrices.of(b_type, b, batch), 0, absolute, workers)
 
 
-def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, absolute: bool) -> Tensor:
+def conv(
+    x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, absolute: bool, sequel: Sequel | None = None
+) -> Tensor:
     x, channels, batch = padded(readable(x), window, 0.0), w.shape[1], (len(x), groups)
     (kernel, taps), positions = window_axes(x.strides[2:], window)
     terms = (channels, *kernel), (x.strides[1], *taps)
@@ -83,7 +98,7 @@ def conv(x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int,
     bias = _NOTHING if bias is None else np.abs(bias) if absolute else np.ascontiguousarray(bias)
     left = Matrices.of(filters.dtype, (filters.shape, filters.strides), batch)
     job = _product(left, patches, bias.size, absolute, threads.COUNT)
-    return _run(job, (len(x), len(w), *window.output), x, filters, bias)
+    return _run(job, (len(x), len(w), *window.output), x, filters, bias, sequel)
 
 
 def pool(name: str, x: Tensor, window: Window) -> Tensor:
@@ -105,11 +120,27 @@ def _plan_reduction(name: str, dtype: np.dtype, x: Axes, axes: Shape, workers: i
     return kept, _fold(name, Matrices(dtype, ((), ()), (reduced, strides), (kept, strides)), workers)
 
 
-def _run(job: Job, shape: Shape, terms: Tensor, factors: Tensor = _NOTHING, bias: Tensor = _NOTHING) -> Tensor:
+def _run(
+    job: Job,
+    shape: Shape,
+    terms: Tensor,
+    factors: Tensor = _NOTHING,
+    bias: Tensor = _NOTHING,
+    sequel: Sequel | None = None,
+) -> Tensor:
     if math.prod(shape) > max(terms.size, factors.size):  # else it is no larger than what exists already
         require_size(shape)
     result = aligned_empty(shape)
-    job(result, factors, terms, bias)
+    launch = sequel(result) if sequel else None
+    if not isinstance(job, _Tiled):
+        job(result, factors, terms, bias)
+    elif launch and launch.plan.can_follow(job.width, job.wide):
+        job(result, factors, terms, bias, launch.plan.words, launch.arrays)
+        return result
+    else:
+        job(result, factors, terms, bias, _NO_PROGRAM, _NOTHING)
+    if launch:
+        launch.run()
     return result
 
 
@@ -125,11 +156,13 @@ def _product(left: Matrices, right: Matrices, biases: int, absolute: bool, worke
         return _fold("absolute_dot" if absolute else "dot", right, workers, left.batch, biases)
     tall, wide, deep = _blocks(count, max(height, 1), max(depth, 1), max(width, 1), workers)
     work = count * (height * width + depth * (height + width + height * width // 16))  # storing, packing, multiplying
-    return Job(
+    job = _Tiled(
         ("gemm", "multiply"), count * ceil_div(height, tall) * ceil_div(width, wide),
         FORMATS[left.dtype], walk(*left.batch), pitch, step, height, FORMATS[right.dtype], *right.arguments,
         biases, absolute, tall, wide, deep, work=work,
     )  # fmt: skip
+    job.width, job.wide = width, wide
+    return job
 
 
 def _blocks(count: int, height: int, depth: int, width: int, workers: int) -> tuple[int, int, int]:

@@ -12,11 +12,19 @@ from numba import types
 
 from refinterp.errors import BadInput
 from refinterp.oracle.kernels.cpu import host
-from refinterp.oracle.kernels.cpu.native.primitives import OPTIONS, WORD, Address, Doubles, Words, inline, primitive
+from refinterp.oracle.kernels.cpu.native.primitives import (
+    OPTIONS,
+    WORD,
+    Address,
+    Doubles,
+    Words,
+    emit_data_of,
+    inline,
+    primitive,
+)
 
 _TYPES = {int: types.int64, Address: types.int64, Doubles: types.CPointer(types.float64)}
 _TYPES[Words] = types.CPointer(types.int64)
-_ARRAY_DATA = object.__basicsize__  # NumPy's ABI puts an array's data pointer right after the object's header
 
 
 def compile_kernel(name: tuple[Any, ...], symbol: str) -> bytes:
@@ -45,7 +53,7 @@ def _unpacker(kernel: Callable[..., None]) -> Any:
         for index, annotation in enumerate(annotations):
             value = builder.load(builder.gep(words, [WORD(index)]))
             if annotation is not int:
-                value = builder.load(builder.inttoptr(builder.add(value, WORD(_ARRAY_DATA)), WORD.as_pointer()))
+                value = emit_data_of(builder, value)
             if annotation in (Doubles, Words):
                 value = builder.inttoptr(value, (WORD if annotation is Words else ir.DoubleType()).as_pointer())
             values.append(value)

@@ -1,28 +1,19 @@
 """The elementwise functions.
 
-exp, sigmoid, tanh and erf, which real models apply to large tensors, are written without calls, so that loops over them
-are vectorised. They are within two ulps everywhere, and give the same bits on every processor. The rest come from
+exp, sigmoid, tanh and erf, which real models apply to large tensors, are written without calls, so that they run on
+vectors. They are within two ulps everywhere, and give the same bits on every processor. The rest come from
 the C library. scripts/fit_polynomials.py derives the coefficients.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 
-from refinterp.oracle.kernels.cpu.native.primitives import (
-    DOUBLE,
-    bits_of,
-    emit_math,
-    fma,
-    from_bits,
-    from_c_library,
-    inline,
-    primitive,
-)
+from refinterp.oracle.kernels.cpu.native.primitives import from_c_library, primitive
+from refinterp.oracle.kernels.cpu.native.reals import Real, emit_row
 from refinterp.oracle.kernels.cpu.native.vectors import larger, smaller
 
 # fmt: off
@@ -53,65 +44,69 @@ _TO_INTEGER = 1.5 * 2**52
 """Adding this rounds to an integer, and leaves that integer in the lowest bits."""
 
 
-def _polynomial(coefficients: tuple[float, ...]) -> Any:
+def _polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:
     """Horner's rule in x², on the even and the odd powers side by side, which halves the wait for each step."""
 
-    def horner(builder: ir.IRBuilder, x: ir.Value, terms: list[ir.Value]) -> ir.Value:
-        return reduce(lambda total, term: emit_math(builder, "fma", total, x, term), reversed(terms))
+    def horner(variable: Real, terms: Sequence[Any]) -> Real:
+        return reduce(lambda total, term: variable.fma(total, term), reversed(terms))  # type: ignore[no-any-return]
 
-    def evaluate(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-        first, *rest = map(DOUBLE, coefficients)
-        square = builder.fmul(x, x)
-        halves = [horner(builder, square, rest[0::2]), horner(builder, square, rest[1::2])]
-        return horner(builder, x, [first, *halves])
-
-    return primitive(types.float64)(evaluate)
+    square = x * x
+    return horner(x, [coefficients[0], horner(square, coefficients[1::2]), horner(square, coefficients[2::2])])
 
 
-_exp_near_zero, _tanh_near_zero, _erf_near_zero, _erfc_scaled = map(_polynomial, (_EXP, _TANH, _ERF, _ERFC))
-
-
-@inline
-def _exp_parts(x: float) -> tuple[float, int]:
+def _exp_parts(x: Real) -> tuple[Real, ir.Value]:
     """m and n with exp(x) = m * 2**n, and m near 1. Only the lowest 12 bits of n count."""
-    rounded = fma(x, _LOG2_E, _TO_INTEGER)
+    rounded = x.fma(_LOG2_E, _TO_INTEGER)
     n = rounded - _TO_INTEGER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    return 1.0 + fma(r * r, _exp_near_zero(r), r), bits_of(rounded)
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return 1.0 + (r * r).fma(_polynomial(r, _EXP), r), rounded.bits()
 
 
-@inline
-def _exp_in_range(x: float) -> float:
+def _exp_in_range(x: Real) -> Real:
     """For a result that is known to be a normal number."""
     m, n = _exp_parts(x)
-    return from_bits(bits_of(m) + (n << 52))
+    return m.with_bits(x.builder.add(m.bits(), x.builder.shl(n, n.type(52))))
 
 
-@inline
-def exp(x: float) -> float:
-    m, n = _exp_parts(710.0 if x > 710.0 else x)
-    half = n >> 1  # in two factors, 2**n reaches the subnormals and infinity
-    result = m * from_bits((half + 1023) << 52) * from_bits((n - half + 1023) << 52)
-    return 0.0 if x < -746.0 else result
+def _exp(x: Real) -> Real:
+    (result, n), builder = _exp_parts(x.unless(x > 710.0, 710.0)), x.builder
+    half = builder.lshr(n, n.type(1))
+    for exponent in (half, builder.sub(n, half)):  # in two factors, 2**n reaches the subnormals and infinity
+        result *= x.with_bits(builder.shl(builder.add(exponent, n.type(1023)), n.type(52)))
+    return result.unless(x < -746.0, 0.0)
 
 
-def _sigmoid(x: float) -> float:
-    power = exp(-abs(x))
-    return (power if x < 0.0 else 1.0) / (1.0 + power)
+def _sigmoid(x: Real) -> Real:
+    power = _exp(-abs(x))
+    return Real(x.builder, x.lift(1.0)).unless(x < 0.0, power) / (1.0 + power)
 
 
-def _tanh(x: float) -> float:
-    size = 20.0 if abs(x) > 20.0 else abs(x)
-    near = fma(size * (size * size), _tanh_near_zero(size * size), size)
+def _tanh(x: Real) -> Real:
+    size = abs(x).unless(abs(x) > 20.0, 20.0)
+    near = (size * (size * size)).fma(_polynomial(size * size, _TANH), size)
     far = 1.0 - 2.0 / (_exp_in_range(2.0 * size) + 1.0)
-    return math.copysign(far if size > 0.625 else near, x)
+    return near.unless(size > 0.625, far).apply("copysign", x)
 
 
-def _erf(x: float) -> float:
-    size = 6.0 if abs(x) > 6.0 else abs(x)
-    near = fma(size, _erf_near_zero(size * size), size)
-    far = fma(-_exp_in_range(-size * size), _erfc_scaled(1.0 / (size + 2.5) - 0.25), 1.0)
-    return math.copysign(far if size > 1.0 else near, x)
+def _erf(x: Real) -> Real:
+    size = abs(x).unless(abs(x) > 6.0, 6.0)
+    near = size.fma(_polynomial(size * size, _ERF), size)
+    far = (-_exp_in_range(-size * size)).fma(_polynomial(1.0 / (size + 2.5) - 0.25, _ERFC), 1.0)
+    return near.unless(size > 1.0, far).apply("copysign", x)
+
+
+FORMULAS: dict[str, Callable[[Real], Real]] = {
+    "exp": _exp, "sigmoid": _sigmoid, "tanh": _tanh, "erf": _erf, "sqrt": lambda x: x.apply("sqrt"),
+}  # fmt: skip
+
+
+def _of_number(formula: Callable[[Real], Real]) -> Any:
+    return primitive(types.float64)(lambda builder, x: formula(Real(builder, x)).value)
+
+
+def along_row(formula: Callable[..., Real]) -> Any:
+    """For kernels, a function of a count, a target and operands, as `emit_row` takes them."""
+    return primitive(types.void)(lambda builder, count, target, *more: emit_row(builder, formula, count, target, more))
 
 
 def _of_one(function: Any) -> Callable[[float], float]:
@@ -123,11 +118,7 @@ _FROM_C_LIBRARY = "expm1 log log1p erfc sin cos tan asin acos atan sinh cosh asi
 
 FUNCTIONS: dict[str, Callable[..., float]] = {
     **{name: _of_one(from_c_library(name)) for name in _FROM_C_LIBRARY.split()},
-    "exp": _of_one(exp),
-    "sqrt": _of_one(math.sqrt),
-    "sigmoid": _sigmoid,
-    "tanh": _tanh,
-    "erf": _erf,
+    **{name: _of_one(_of_number(formula)) for name, formula in FORMULAS.items()},
     "square": lambda x: x * x,
     "cube": lambda x: x * x * x,
     "add": lambda a, b: a + b,

@@ -2,7 +2,7 @@
 
 A task packs a block of the right operand, which stays in the second-level cache, and sweeps it with a few rows of the
 left at a time. Each element of the result is one chain of FMAs from zero, in ascending order: between blocks, the
-chain rests in the result.
+chain rests in the result. A program may follow, which gets each few rows as they are finished.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from numba.core import cgutils
 
 from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.host import BLOCK, DEPTH, PITCH
+from refinterp.oracle.kernels.cpu.native.blocks import run_block
 from refinterp.oracle.kernels.cpu.native.packing import COLUMNS, STRIP, classify, pack_left, pack_right, pack_transposed
 from refinterp.oracle.kernels.cpu.native.primitives import (
     WORD,
@@ -42,6 +43,8 @@ from refinterp.oracle.kernels.cpu.native.vectors import (
 from refinterp.oracle.kernels.cpu.native.walks import is_contiguous, offset, tabulate, tabulate_columns
 
 ROWS, VECTORS, _ = host.tile()
+_PROGRAM = BLOCK + 8192
+"""Where the scratch space of a program starts, beyond that of the product."""
 
 
 def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Value) -> None:
@@ -107,7 +110,7 @@ def multiply() -> Callable[..., None]:
         task: int, scratch: Doubles, a_format: int, a_batches: Words, a_pitch: int, a_step: int, height: int,
         b_format: int, count: int, depth: int, width: int, b_batches: Words, b_rows: Words, b_columns: Words,
         biases: int, absolute: int, tall: int, wide: int, deep: int, c: Doubles, a: Address, b: Address, bias: Doubles,
-        stop: Words,
+        program: Words, arrays: Words, stop: Words,
     ) -> None:  # fmt: skip
         right, left = scratch, advance(scratch, BLOCK)
         spare = advance(left, ROWS * PITCH)
@@ -119,7 +122,8 @@ def multiply() -> Callable[..., None]:
         batch, across = split(rest, split(width + wide - 1, wide)[0])
         top, bottom, span = down * tall, least(down * tall + tall, height), least(wide, width - across * wide)
         a_start, b_start = a + offset(a_batches, batch), b + offset(b_batches, batch)
-        c = advance(c, batch * height * width + across * wide)
+        origin = batch * height * width + across * wide
+        c = advance(c, origin)
         bias = advance(bias, split(batch * height, biases)[1] if biases else 0)
         tabulate_columns(column_offsets, b_columns, across * wide, span)
         classify(column_offsets, span, size_of(b_format))
@@ -165,6 +169,8 @@ def multiply() -> Callable[..., None]:
                     )
                     if ragged:
                         _copy(corner, width, spare, COLUMNS, rows, columns)
+                if program[0] and done + terms == depth:
+                    run_block(advance(scratch, _PROGRAM), program, arrays, origin + i * width, rows, width, span)
                 i += rows
             done += terms
             if done == depth:

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable
+from typing import Any
 
-from refinterp.oracle.kernels.cpu.native.functions import FUNCTIONS
+from refinterp.oracle.kernels.cpu.native.functions import FORMULAS, FUNCTIONS, along_row
 from refinterp.oracle.kernels.cpu.native.primitives import (
     Address,
     Doubles,
@@ -40,10 +41,20 @@ def _side_by_side(buffer: Doubles, x: int, walk: Words, index: int, count: int) 
     return buffer
 
 
+def _loop(function: Any, arity: int) -> Any:
+    """LLVM vectorises it."""
+
+    def loop(count: int, target: Doubles, xs: Doubles, ys: Doubles, zs: Doubles) -> None:
+        for i in range(count):
+            target[i] = function(*(xs[i], ys[i], zs[i])[:arity])
+
+    return inline(loop)
+
+
 def elementwise(name: str) -> Callable[..., None]:
-    """One loop over adjacent elements serves every layout, and LLVM vectorises it."""
-    arity, function = len(inspect.signature(FUNCTIONS[name]).parameters), inline(FUNCTIONS[name])
-    apply = inline(lambda x, y, z: function(*(x, y, z)[:arity]))
+    """One loop over adjacent elements serves every layout."""
+    arity = len(inspect.signature(FUNCTIONS[name]).parameters)
+    apply = along_row(lambda x, *_: FORMULAS[name](x)) if name in FORMULAS else _loop(inline(FUNCTIONS[name]), arity)
 
     def kernel(
         task: int, scratch: Doubles, size: int, share: int, x_walk: Words, y_walk: Words, z_walk: Words,
@@ -57,9 +68,7 @@ def elementwise(name: str) -> Callable[..., None]:
             xs = _side_by_side(scratch, x, x_walk, index, count)
             ys = _side_by_side(advance(scratch, BUFFER), y, y_walk, index, count) if arity > 1 else xs
             zs = _side_by_side(advance(scratch, 2 * BUFFER), z, z_walk, index, count) if arity > 2 else xs
-            target = advance(result, index)
-            for i in range(count):
-                target[i] = apply(xs[i], ys[i], zs[i])
+            apply(count, advance(result, index), xs, ys, zs)
             index += count
 
     return kernel

@@ -116,6 +116,21 @@ def as_words(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     return builder.bitcast(pointer, WORD.as_pointer())
 
 
+@primitive(types.void)
+def run_kernel(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> None:
+    """Calls the machine code at an address, with the arguments of `library.Kernel.call`."""
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(kernel, signature.as_pointer()), arguments)
+
+
+def emit_data_of(builder: ir.IRBuilder, array: ir.Value) -> ir.Value:
+    """From the address of an array object to that of its data, which NumPy's ABI puts right after the header."""
+    return builder.load(builder.inttoptr(builder.add(array, WORD(object.__basicsize__)), WORD.as_pointer()))
+
+
+data_of = primitive(types.int64)(emit_data_of)
+
+
 @primitive(types.boolean)
 def is_set(builder: ir.IRBuilder, flag: ir.Value) -> ir.Value:
     """Reads a word that another thread may write at any time."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refinterp.oracle.kernels.cpu.native.functions import exp
+from refinterp.oracle.kernels.cpu.native.functions import FORMULAS, along_row
 from refinterp.oracle.kernels.cpu.native.primitives import Doubles, Words, advance, inline, is_set, least
 from refinterp.oracle.kernels.cpu.native.vectors import COMBINERS
 
@@ -28,6 +28,7 @@ def _four_rows(step: Callable[[float, float], float], identity: float) -> Any:
 _sums = _four_rows(lambda total, x: total + x, 0.0)
 _sums_of_squares = _four_rows(lambda total, x: total + x * x, 0.0)
 _peaks = _four_rows(lambda peak, x: peak if peak > x else x, -math.inf)  # a NaN that this drops spoils the sum anyway
+_powers = along_row(lambda x, peak: FORMULAS["exp"](x - peak))
 
 
 @inline
@@ -46,9 +47,7 @@ def softmax() -> Callable[..., None]:
             rows, source, target = least(4, count - first), advance(x, first * length), advance(result, first * length)
             _peaks(totals, source, rows, length)
             for row in range(rows):
-                peak = totals[row]
-                for i in range(row * length, row * length + length):
-                    target[i] = exp(source[i] - peak)
+                _powers(length, advance(target, row * length), advance(source, row * length), totals[row])
             _sums(totals, target, rows, length)
             for row in range(rows):
                 _divide(advance(target, row * length), length, totals[row])

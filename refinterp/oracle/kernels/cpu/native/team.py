@@ -18,6 +18,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     call,
     inline,
     primitive,
+    run_kernel,
 )
 
 UNCLAIMED, UNFINISHED, FRONT, BACK, KERNEL, ARGUMENTS = range(6)
@@ -43,12 +44,6 @@ def _replace(builder: ir.IRBuilder, board: ir.Value, slot: ir.Value, old: ir.Val
 
 
 @primitive(types.void)
-def _run(builder: ir.IRBuilder, kernel: ir.Value, *arguments: ir.Value) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(kernel, signature.as_pointer()), arguments)
-
-
-@primitive(types.void)
 def _wait(builder: ir.IRBuilder, looks: ir.Value) -> None:
     if builder.module.triple.startswith("x86"):
         call(builder, "llvm.x86.sse2.pause", ir.VoidType())  # leaves the core to its other hardware thread
@@ -66,7 +61,7 @@ def _work(board: Words, scratch: Doubles, end: int, direction: int) -> bool:
             return worked
         if _replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
             task = _add(board, end, direction)
-            _run(board[KERNEL], board[ARGUMENTS], task, task + 1, scratch)
+            run_kernel(board[KERNEL], board[ARGUMENTS], task, task + 1, scratch)
             _add(board, UNFINISHED, -1)
             worked = True
 

@@ -79,9 +79,9 @@ def _read(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type) -> ir.Value:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)  # weights may lie anywhere in a file
 
 
-def emit_splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    first = builder.insert_element(_lanes(value.type)(ir.Undefined), value, INT32(0))
-    return builder.shuffle_vector(first, first, _lanes(INT32)(0))
+def emit_splat(builder: ir.IRBuilder, value: ir.Value, width: int = LANES) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(value.type, width)(ir.Undefined), value, INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT32, width)(0))
 
 
 def emit_load(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
@@ -143,16 +143,17 @@ def magnitude_if(builder: ir.IRBuilder, absolute: ir.Value, value: ir.Value) -> 
     return builder.bitcast(builder.and_(builder.bitcast(value, _lanes(WORD)), mask), VECTOR)
 
 
-def _extreme(comparison: str) -> Any:
+def _extreme(comparison: str) -> Callable[..., ir.Value]:
     def choose(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
         ordinary = builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
         return builder.select(builder.fcmp_unordered("uno", a, a), a, ordinary)
 
-    return primitive(0)(choose)
+    return choose
 
 
 # These take two numbers or two vectors. NaN wins a maximum and a minimum.
 plus = primitive(0)(lambda builder, a, b: builder.fadd(a, b))
 times = primitive(0)(lambda builder, a, b: builder.fmul(a, b))
-larger, smaller = _extreme(">"), _extreme("<")
+emit_larger, emit_smaller = _extreme(">"), _extreme("<")
+larger, smaller = primitive(0)(emit_larger), primitive(0)(emit_smaller)
 COMBINERS = {"sum": plus, "prod": times, "max": larger, "min": smaller}
