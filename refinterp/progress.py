@@ -15,6 +15,9 @@ class Listener:
     def announce(self, message: str) -> None:
         """Something that the user must be told, such as a download that is about to start."""
 
+    def preview(self, message: str) -> None:
+        """A result that is certain, for someone who is watching. The report will repeat it."""
+
 
 _listeners = [Listener()]
 _latest: dict[int, tuple[str, int, int]] = {}
@@ -49,6 +52,10 @@ def announce(message: str) -> None:
     _listeners[-1].announce(message)
 
 
+def preview(message: str) -> None:
+    _listeners[-1].preview(message)
+
+
 class _Within(Listener):
     def __init__(self, outer: Listener, whole: str) -> None:
         self._outer, self._whole = outer, whole
@@ -58,6 +65,9 @@ class _Within(Listener):
 
     def announce(self, message: str) -> None:
         self._outer.announce(message)
+
+    def preview(self, message: str) -> None:
+        self._outer.preview(f"{self._whole}: {message}")
 
 
 def within(whole: str) -> AbstractContextManager[None]:

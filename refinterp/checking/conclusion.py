@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from refinterp import progress
 from refinterp.checking.optimiser.remedies import Remedies, find_remedies
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
@@ -14,6 +15,7 @@ from refinterp.diagnosis.reproducers.folder import with_reproducer
 from refinterp.oracle.kernels.cpu import describe_cpu
 from refinterp.results import FAULTS, Caution, Finding, Kind, NodeScore, Result, bluntest, merged, severity
 from refinterp.targets.interface import Target
+from refinterp.text import count
 
 Key: TypeAlias = tuple[Kind, tuple[str, ...]]
 
@@ -54,6 +56,9 @@ def conclude(
 ) -> Result:
     """Fill in `heading`, which names the model. Remedies are looked for if there is a `subject` to try them on."""
     summaries, problems = tally.summaries, list(tally.problems.values())
+    if settings.explain and (faults := [problem for problem in problems if problem.kind in FAULTS]):
+        first_fault = f"the first at {faults[0].names[-1]}" if faults[1:] else f"at {faults[0].names[-1]}"
+        progress.preview(f"{target.name} fails: {count(len(faults), 'fault')}, {first_fault}. Looking for the cause")
     if not any(s.judged for s in summaries) and len({(problem.kind, problem.message) for problem in problems}) == 1:
         causes = [(problems, list(map(finding_of, problems)))]  # all is refused, as for an opset
     else:

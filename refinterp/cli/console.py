@@ -81,6 +81,10 @@ class Progress(progress.Listener):
     def announce(self, message: str) -> None:
         tell(message)
 
+    def preview(self, message: str) -> None:
+        if self._live:
+            tell(message)
+
 
 def _columns() -> int:
     return os.get_terminal_size(sys.stderr.fileno()).columns or 80
