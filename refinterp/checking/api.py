@@ -14,15 +14,13 @@ from refinterp.model.load import ModelSource
 from refinterp.model.values import tensors_in
 from refinterp.results import Report, Result
 from refinterp.targets import validate_target
-from refinterp.targets.catalog import COMMAND, RECORDED, Choice
+from refinterp.targets.catalog import COMMAND, DEFAULT_TARGET, RECORDED, Choice
 from refinterp.targets.interpreters import require_used
 from refinterp.targets.native import NativeModel, exporting_targets, family_of, open_model, require_runnable
 from refinterp.targets.recorded import Recording
 from refinterp.tensors.feeds import FeedSources, Given, input_sets, naming, resolve_feeds
 from refinterp.tensors.folders import numbered_files
 from refinterp.tensors.generation.decoder import Stage
-
-DEFAULT_TARGET = "onnxruntime"
 
 
 def check(

@@ -23,6 +23,7 @@ Repeat = Annotated[
 
 
 def check(
+    context: typer.Context,
     paths: Models,
     targets: options.Targets = None,
     inputs: options.InputSets = None,
@@ -65,10 +66,15 @@ def check(
         accumulate=html is not None,
         allow_code=allow_code,
     )
+    from refinterp.targets.catalog import DEFAULT_TARGET
+    from refinterp.targets.workers.head_start import head_start
+
+    names = list(dict.fromkeys(targets or ()))
+    if len(paths) == 1 and paths[0].endswith(".onnx") and not scheduler:
+        context.with_resource(head_start((names or [DEFAULT_TARGET])[0], settings.options, settings.python))
     from refinterp.checking.api import check_source, require_sense
     from refinterp.sweep.sources import find_models, given_files, model_files
 
-    names = list(dict.fromkeys(targets or ()))
     options.require_inputs(inputs)
     if repro:
         require_writable_folder("--repro", repro)

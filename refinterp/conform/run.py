@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from refinterp import progress
-from refinterp.checking.api import DEFAULT_TARGET, require_sense
+from refinterp.checking.api import require_sense
 from refinterp.checking.settings import Settings
 from refinterp.conform.budget import Plan
 from refinterp.conform.graphs.run import graph_tasks, joined
@@ -19,6 +19,7 @@ from refinterp.sweep import fingerprints
 from refinterp.sweep.run import Interrupted, sweep
 from refinterp.sweep.tasks import Task
 from refinterp.targets import validate_target
+from refinterp.targets.catalog import DEFAULT_TARGET
 from refinterp.targets.interface import TargetUnavailable
 
 

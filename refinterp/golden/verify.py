@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from refinterp.checking.api import DEFAULT_TARGET, require_sense
+from refinterp.checking.api import require_sense
 from refinterp.checking.examination import Examination
 from refinterp.checking.pipeline import Pipeline
 from refinterp.checking.recordings import has_inputs_of
@@ -18,6 +18,7 @@ from refinterp.errors import BadInput
 from refinterp.golden.folder import DataSet, open_folder
 from refinterp.golden.stored import disagreements, disputes
 from refinterp.results import Finding, Report, Result
+from refinterp.targets.catalog import DEFAULT_TARGET
 from refinterp.targets.interface import Crashed
 from refinterp.targets.recorded import Recording
 from refinterp.text import count

@@ -77,8 +77,11 @@ def is_vacuous(tensors: list[tuple[Tensor, Tensor | float]], dtype: np.dtype) ->
     for value, limit in tensors:
         if value.size == 0:
             continue
-        if isinstance(limit, float) and limit == 0 and is_float(value.dtype) and abs(value.flat[0]) >= smallest:
-            return False
+        middle, is_single = value.size // 2, getattr(limit, "ndim", 0) == 0
+        if value.dtype.kind in "fiub" and (is_single or np.shape(limit) == value.shape):
+            one = abs(value.item(middle))
+            if one >= smallest and one > (limit if is_single else np.asarray(limit).item(middle)):
+                return False
         limits = np.broadcast_to(limit, value.shape)
         for part in (slice(None, None, value.size // 61 + 1), slice(None)):  # a few elements nearly always settle it
             some = value.flat[part]

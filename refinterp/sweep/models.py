@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from refinterp import progress
-from refinterp.checking.api import DEFAULT_TARGET, check_source
+from refinterp.checking.api import check_source
 from refinterp.checking.settings import Settings
 from refinterp.results import Report
 from refinterp.sweep import fingerprints
 from refinterp.sweep.run import sweep
 from refinterp.sweep.sources import given_files, model_files
 from refinterp.sweep.tasks import Task
+from refinterp.targets.catalog import DEFAULT_TARGET
 
 
 def check_models(

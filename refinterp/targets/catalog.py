@@ -14,11 +14,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refinterp.errors import BadInput
-from refinterp.model.lowering import Format, Lowering
 from refinterp.results import RECORDING
+
+if TYPE_CHECKING:  # a worker is started before onnx is imported
+    from refinterp.model.lowering import Format, Lowering
 
 CONVERTERS = Path(str(resources.files("refinterp.converters")))
 COMMAND = "command"
@@ -49,7 +51,7 @@ class PrecisionOption:
     """A `[[targets.NAME.precision]]` table: a documented option that lowers the precision."""
 
     option: str
-    formats: Mapping[str, Format]
+    formats: Mapping[str, "Format"]
     """By a pattern for the option's value."""
     default: str = ""
     """The framework's own."""
@@ -58,7 +60,9 @@ class PrecisionOption:
     as_shipped: bool = False
     """It takes effect only with the optimiser on."""
 
-    def lowering(self, settings: Mapping[str, str]) -> Lowering | None:
+    def lowering(self, settings: Mapping[str, str]) -> "Lowering | None":
+        from refinterp.model.lowering import Lowering
+
         value = settings.get(self.option, self.default)
         if not all(fnmatch.fnmatchcase(settings.get(key, ""), pattern) for key, pattern in self.requires.items()):
             return None
@@ -133,6 +137,7 @@ class Family:
         return recipe(*self.environment) if self.environment else None
 
 
+DEFAULT_TARGET = "onnxruntime"
 RECORDED = Framework(RECORDING, "", "", takes_interpreter=False, argument="file", options=["*"])
 """Stands for tensors in a file. The options are meant for the other targets of a check."""
 

@@ -1,15 +1,19 @@
 """What a check needs from a target, and what a target may be unable to do."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from refinterp.errors import RefinterpError
-from refinterp.model.graph import Model
-from refinterp.model.lowering import Lowering
-from refinterp.model.values import Data, Trace
+
+if TYPE_CHECKING:  # a worker is started before onnx is imported
+    from refinterp.model.graph import Model
+    from refinterp.model.lowering import Lowering
+    from refinterp.model.values import Data, Trace
 
 
 class TargetUnavailable(RefinterpError):

@@ -14,8 +14,9 @@ from refinterp.model.values import Data, Trace, tensors_in
 from refinterp.targets.catalog import Choice
 from refinterp.targets.install.environments import environment_for
 from refinterp.targets.interface import CannotCut, Crashed, Refused, Session, Target
+from refinterp.targets.workers.head_start import worker_for
 from refinterp.targets.workers.patience import Patience
-from refinterp.targets.workers.worker import Held, Raised, Worker
+from refinterp.targets.workers.worker import Held, Raised
 
 SCRIPT_SECONDS = 120.0
 
@@ -31,7 +32,7 @@ class WorkerTarget(Target):
         request: Any,
     ) -> None:
         self.name, self.framework, self.notes = choice.name, choice.framework, []
-        self.worker = Worker(self.name, environment_for(choice, python), describe, request)
+        self.worker = worker_for(self.name, environment_for(choice, python), describe, request)
         self._patience = Patience(timeout, choice.framework.slowness_with(settings))
         self._required_version = choice.version if python else None
         self._description: dict[str, Any] = {}

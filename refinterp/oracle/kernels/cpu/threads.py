@@ -37,14 +37,15 @@ class Job:
 
     def __call__(self, *arrays: Tensor) -> None:
         arrays = tuple(map(np.asarray, arrays))  # NumPy's scalars pass for arrays in Python, but not in a kernel
+        is_shared = self.tasks > 1 and 1 + is_waiting() < COUNT  # of two cores, a busy framework gets one
         if self._is_long:
-            run_interruptibly(partial(self._run, *arrays))
+            run_interruptibly(partial(self._run, is_shared, *arrays))
         else:
-            self._run(*arrays, NEVER)
+            self._run(is_shared, *arrays, NEVER)
 
-    def _run(self, *arrays: Tensor) -> None:
+    def _run(self, is_shared: bool, *arrays: Tensor) -> None:
         packed, scratch = self._packed + array("q", map(id, arrays)), _thread.scratch
-        if self.tasks > 1 and 1 + is_waiting() < COUNT and (team := _team()).free.acquire(blocking=False):
+        if is_shared and (team := _team()).free.acquire(blocking=False):
             try:
                 team.run(self, packed, scratch)
             finally:
