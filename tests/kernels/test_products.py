@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refinterp.oracle.kernels.cpu import CpuKernels
+from refinterp.oracle.kernels.cpu.padding import padded
 from refinterp.oracle.kernels.interface import Window
 from tests.kernels.plain import assert_same_bits, chain, conv_element, layouts, normal, sample, taps
 
@@ -116,6 +117,21 @@ def test_conv_that_spans_blocks(channels, filters, groups):
     result = cpu.conv(x, w, bias, window, groups)
     for index in sample(result.shape, 30):
         assert result[index] == conv_element(x, w, bias, window, groups, index)
+
+
+@pytest.mark.parametrize("dtype", TYPES[:4])
+@pytest.mark.parametrize(("space", "before"), [((3001,), (2,)), ((67, 53), (1, -1)), ((5, 31, 23), (-1, 2, 1))])
+def test_large_inputs_are_padded_as_numpy_does_it(dtype, space, before):
+    rank, x = len(space), normal(2, 4, *space, dtype=dtype)
+    window = Window((3,) * rank, (1,) * rank, (1,) * rank, before, space)
+    whole = np.pad(x.astype(float), [(0, 0)] * 2 + [(3, 3)] * rank, constant_values=-np.inf)
+    expected = whole[:, :, *(slice(3 - lead, 5 - lead + size) for lead, size in zip(before, space, strict=True))]
+    for view in layouts(x):
+        assert_same_bits(padded(view, window, -np.inf), expected)
+
+
+def test_unfinished_sums_of_a_tall_product_fit_the_scratch_space():
+    assert_product(normal(4001, 257), normal(257, 260))
 
 
 def test_conv_of_nothing():

@@ -110,8 +110,8 @@ class _Recording:
     def _evaluate(self, scope: Scope, node: Node) -> list[Typed]:
         tape, evaluation, inputs = self._tape, self._evaluation, {name: scope[name] for name in node.reads}
         call, steps, before = self._plan.linker.bind(node), len(tape.steps), (tape.refusals, evaluation.draws)
-        are_tensors = all(isinstance(value_of(x.data), np.ndarray) for x in inputs.values())
-        if are_tensors and call.schema is not None and not call.graphs:
+        is_pure = call.schema is not None and not call.graphs
+        if is_pure and all(isinstance(value_of(x.data), np.ndarray) for x in inputs.values()):
             with suppress(RefinterpError, Unrecordable), kernels.using(self._recorder):
                 results = self._plan.evaluate({n: self._hidden(x) for n, x in inputs.items()}, evaluation, node)
                 if before == (tape.refusals, evaluation.draws):
@@ -119,6 +119,9 @@ class _Recording:
             del tape.steps[steps:]
             evaluation.draws = before[1]
         results = self._plan.evaluate({n: Typed(value_of(x), t) for n, (x, t) in inputs.items()}, evaluation, node)
+        if is_pure and evaluation.draws == before[1] and not any(type(x.data) is Symbol for x in inputs.values()):
+            with suppress(Unrecordable):  # such as a few rows of a large table
+                return [Typed(tape.kept(data), dtype) for data, dtype in results]
         whole = partial(_run_whole, self._plan, node, [x.dtype for x in inputs.values()], list(map(_layout, results)))
         symbols = tape.add(
             whole, [self._settings, *(x.data for x in inputs.values())], [x.data for x in results], "node"

@@ -33,6 +33,8 @@ CHUNK = 128
 """The terms that a product with packed codes widens at a time, so that a panel fits the first-level cache."""
 BLOCK = 36 * 1024
 """The most elements in a packed block of a product's right operand, which should fit the second-level cache."""
+RESTING = 128 * 1024
+"""The most elements in a task whose sums take several blocks."""
 COLUMNS = 1024
 """The most columns in one task."""
 

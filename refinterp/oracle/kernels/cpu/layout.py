@@ -23,6 +23,8 @@ FORMATS = {FLOAT64: 0, FLOAT32: 1, np.dtype(np.float16): 2, np.dtype(ml_dtypes.b
 """The types that kernels widen as they read, numbered as in `native.vectors`."""
 
 _ALIGNED = 8192
+_WORD_AT, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
+"""An array's address lies right after its object's header, as kernels assume too. NumPy takes far longer to tell it."""
 
 
 def readable(x: Tensor) -> Tensor:
@@ -35,7 +37,7 @@ def aligned_empty(shape: Shape) -> Tensor:
     if size < _ALIGNED:
         return np.empty(shape)
     memory = np.empty(size + 7)
-    return np.ndarray(shape, FLOAT64, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % 64)
+    return np.ndarray(shape, FLOAT64, memory, -_WORD_AT(id(memory) + _DATA).value % 64)
 
 
 def walks(shape: Sequence[int], *strides: Sequence[int]) -> list[Walk]:

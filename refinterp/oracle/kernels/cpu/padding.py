@@ -1,5 +1,6 @@
 """Turns sliding windows into plain strides, by padding the input where a window would leave it."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -7,8 +8,12 @@ import numpy as np
 from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cpu.layout import Axes, Shape
+from refinterp.oracle.kernels.cpu.layout import FORMATS, Axes, Shape, aligned_empty, ceil_div, walk
+from refinterp.oracle.kernels.cpu.threads import Job
 from refinterp.oracle.kernels.interface import Window
+
+_SMALL, _SHORT = 16384, 4
+"""NumPy copies so many elements in the time of a launch. With shorter rows, tables of them would outgrow the input."""
 
 
 def window_axes(strides: Shape, window: Window) -> tuple[Axes, Axes]:
@@ -26,10 +31,31 @@ def padded(x: Tensor, window: Window, fill: float) -> Tensor:
     extents, inside, source, overhangs = _padding(x.shape[2:], window)
     if not overhangs:
         return x[source]
-    require_size(x.shape[:2] + extents)
-    result = np.full(x.shape[:2] + extents, fill, x.dtype)
-    result[inside] = x[source]
+    require_size(shape := x.shape[:2] + extents)
+    x = x[source]
+    if x.size <= _SMALL or x.shape[-1] < _SHORT:
+        result = np.full(shape, fill, x.dtype)
+        result[inside] = x
+    else:
+        result = aligned_empty(shape)
+        _plan(x.dtype, (x.shape, x.strides), extents, tuple(part.start for part in inside[2:]), fill)(result, x)
     return result
+
+
+@lru_cache(maxsize=256)
+def _plan(dtype: np.dtype, x: Axes, extents: Shape, starts: Shape, fill: float) -> Job:
+    """Tables give for each row of a plane its place in the result, and its offset in the input."""
+    (shape, strides), size = x, math.prod(extents)
+    places, offsets = np.zeros((2, 1), np.int64)
+    for length, stride, extent, start in zip(shape[2:-1], strides[2:], extents, starts, strict=False):
+        places = np.add.outer(places * extent, start + np.arange(length)).ravel()
+        offsets = np.add.outer(offsets, stride * np.arange(length)).ravel()
+    count, share = shape[0] * shape[1], ceil_div(_SMALL, size)
+    return Job(
+        ("borders", "pad"), ceil_div(count, share), FORMATS[dtype], count, share, size, walk(shape[:2], strides[:2]),
+        places * extents[-1] + starts[-1], offsets, len(offsets), strides[-1], shape[-1], np.array(fill),
+        work=count * size,
+    )  # fmt: skip
 
 
 @lru_cache(maxsize=1024)

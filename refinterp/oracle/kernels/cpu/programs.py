@@ -8,13 +8,14 @@ two operands, and whether it gives one number for each row. A place is an array,
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host
-from refinterp.oracle.kernels.cpu.layout import Axes, Shape, aligned_empty, broadcast_strides, ceil_div, walk
+from refinterp.oracle.kernels.cpu.layout import Shape, aligned_empty, broadcast_strides, ceil_div, walk
 from refinterp.oracle.kernels.cpu.library import load
 from refinterp.oracle.kernels.cpu.threads import Job
 
@@ -23,6 +24,7 @@ MOST_STEPS, LONGEST_ROW = 32, 8192
 _SPACE = MOST_STEPS * LONGEST_ROW
 _BLOCK, _TASK = 2048, 6144
 """About so many elements are in a block whose rows can be cut, and in a task."""
+_STRIDES = attrgetter("strides")
 
 
 class Instruction(NamedTuple):
@@ -45,7 +47,7 @@ class Program:
     ) -> None:  # fmt: skip
         self._size, self._length = math.prod(shape), shape[-1]
         shapes = [own for own, _ in inputs] + [instruction.shape for instruction in instructions]
-        self._readers = [reader for _, reader in inputs] + [shapes[value] for value in outputs]
+        self._arrays = [*inputs, *((shapes[value], shapes[value]) for value in outputs)]
         overwrites = consumes and shapes[-1][-1] > 1
         self._results = [(shapes[value], overwrites and value == len(shapes) - 1) for value in outputs]
         self._needs_rows = any(instruction.shape[-1] == 1 for instruction in instructions)
@@ -58,11 +60,14 @@ class Program:
         return launch.results
 
     def allocate(self, first: Tensor) -> tuple[Tensor, ...]:
-        return tuple(first.reshape(shape) if reuses else aligned_empty(shape) for shape, reuses in self._results)
+        return tuple([first.reshape(shape) if reuses else aligned_empty(shape) for shape, reuses in self._results])
 
-    def _plan(self, *arrays: Axes) -> "Plan":
+    def _plan(self, *arrays: Shape) -> "Plan | None":
+        """Given the strides of the inputs and outputs. None if the elements of some row are not adjacent."""
         routes = []
-        for (own, strides), reader in zip(arrays, self._readers, strict=True):
+        for strides, (own, reader) in zip(arrays, self._arrays, strict=True):
+            if own[-1:] > (1,) and strides[-1] != 8:
+                return None
             routes.append(walk((*reader[:-1], self._length), broadcast_strides(own, strides, len(reader))))
         counts = [load(("programs", "block")).address, len(arrays), self._slots, len(self._steps) // 5]
         starts = np.cumsum([len(counts) + len(arrays) + len(self._steps), *map(len, routes[:-1])])
@@ -96,8 +101,10 @@ class Launch:
 
     def __init__(self, program: Program, inputs: Sequence[Tensor]) -> None:
         self.results = program.allocate(inputs[0])
-        arrays = [x if x.strides[-1:] == (8,) else np.array(x, order="C", copy=None) for x in (*inputs, *self.results)]
-        self.plan = program.plan(*[(x.shape, x.strides) for x in arrays])
+        arrays = (*inputs, *self.results)
+        while (plan := program.plan(*map(_STRIDES, arrays))) is None:
+            arrays = tuple(x if x.strides[-1:] == (8,) else np.array(x, order="C", copy=None) for x in arrays)
+        self.plan = plan
         self.arrays = np.fromiter(arrays, object, len(arrays))
         """Its words are the addresses of the objects, which it keeps alive."""
 

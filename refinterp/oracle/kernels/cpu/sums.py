@@ -90,15 +90,24 @@ def _plan_matmul(
 def conv(
     x: Tensor, w: Tensor, bias: Tensor | None, window: Window, groups: int, absolute: bool, sequel: Sequel | None = None
 ) -> Tensor:
-    x, channels, batch = padded(readable(x), window, 0.0), w.shape[1], (len(x), groups)
-    (kernel, taps), positions = window_axes(x.strides[2:], window)
-    terms = (channels, *kernel), (x.strides[1], *taps)
-    patches = Matrices(x.dtype, (batch, (x.strides[0], x.strides[1] * channels)), terms, positions)
+    x = padded(readable(x), window, 0.0)
     filters = _left_operand(w.reshape(groups, len(w) // groups, math.prod(w.shape[1:])), absolute)
     bias = _NOTHING if bias is None else np.abs(bias) if absolute else np.ascontiguousarray(bias)
-    left = Matrices.of(filters.dtype, (filters.shape, filters.strides), batch)
-    job = _product(left, patches, bias.size, absolute, threads.COUNT)
+    layouts = x.dtype, (x.shape, x.strides), filters.dtype, (filters.shape, filters.strides)
+    job = _plan_conv(*layouts, window, bias.size, absolute, threads.COUNT)
     return _run(job, (len(x), len(w), *window.output), x, filters, bias, sequel)
+
+
+@lru_cache(maxsize=1024)
+def _plan_conv(
+    x_type: np.dtype, x: Axes, w_type: np.dtype, w: Axes, window: Window, biases: int, absolute: bool, workers: int
+) -> Job:
+    (shape, strides), groups = x, w[0][0]
+    batch, channels = (shape[0], groups), shape[1] // groups
+    (kernel, taps), positions = window_axes(strides[2:], window)
+    terms = (channels, *kernel), (strides[1], *taps)
+    patches = Matrices(x_type, (batch, (strides[0], strides[1] * channels)), terms, positions)
+    return _product(Matrices.of(w_type, w, batch), patches, biases, absolute, workers)
 
 
 def pool(name: str, x: Tensor, window: Window) -> Tensor:
@@ -173,6 +182,7 @@ def _blocks(count: int, height: int, depth: int, width: int, workers: int) -> tu
     if count * height * depth * width < _SHARED_PRODUCT:
         workers = 1
     fewest = ceil_div(width, widest)
+    layers = ceil_div(height, host.RESTING // widest & -2) if deep < depth else 1
 
     def duration(block: tuple[int, int]) -> float:
         tall, wide = block
@@ -181,7 +191,7 @@ def _blocks(count: int, height: int, depth: int, width: int, workers: int) -> tu
 
     blocks = [
         (_share(height, down, 2), _share(width, across, tile.columns))
-        for down in range(1, workers + 1)
+        for down in range(layers, layers + workers)
         for across in range(fewest, fewest + workers)
     ]
     return *min(blocks, key=duration), deep

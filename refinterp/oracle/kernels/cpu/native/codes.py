@@ -107,7 +107,20 @@ def multiply() -> Callable[..., None]:
                     if is_set(stop):
                         return
                     rows, corner = least(ROWS, height - i), advance(c, i * c_pitch + j)
-                    tile(rows, COLUMNS, corner, c_pitch, advance(a, i * PITCH), panel, end - done, done > 0, a, False)
+                    tile(
+                        rows,
+                        COLUMNS,
+                        corner,
+                        c_pitch,
+                        corner,
+                        c_pitch,
+                        advance(a, i * PITCH),
+                        panel,
+                        end - done,
+                        done > 0,
+                        a,
+                        False,
+                    )
             a = advance(a, height * PITCH)
 
     return kernel

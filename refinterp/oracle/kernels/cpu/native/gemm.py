@@ -2,7 +2,8 @@
 
 A task packs a block of the right operand, which stays in the second-level cache, and sweeps it with a few rows of the
 left at a time. Each element of the result is one chain of FMAs from zero, in ascending order: between blocks, the
-chain rests in the result. A program may follow, which gets each few rows as they are finished.
+chain rests in the thread's own scratch space, since two tasks can share a cache line of the result. A program may
+follow, which gets each few rows as they are finished.
 """
 
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from refinterp.oracle.kernels.cpu.native.primitives import (
     is_set,
     least,
     prefetch,
+    prefetch_for_writing,
     primitive,
     split,
 )
@@ -43,18 +45,20 @@ from refinterp.oracle.kernels.cpu.native.vectors import (
 from refinterp.oracle.kernels.cpu.native.walks import is_contiguous, offset, tabulate, tabulate_columns
 
 ROWS, VECTORS, _ = host.tile()
-_PROGRAM = BLOCK + 8192
-"""Where the scratch space of a program starts, beyond that of the product."""
+_RESTING = BLOCK + 8192
+_PROGRAM = _RESTING + host.RESTING
+"""Where the unfinished sums lie in the scratch space, and where that of a program starts."""
 
 
 def _emit_tile(builder: ir.IRBuilder, rows: int, vectors: int, *arguments: ir.Value) -> None:
-    c, pitch, a, b, depth, resume, bias, add_bias = arguments
+    c, pitch, earlier, earlier_pitch, a, b, depth, resume, bias, add_bias = arguments
     cells = list(product(range(rows), range(vectors)))
     sums = {cell: cgutils.alloca_once_value(builder, VECTOR(0.0)) for cell in cells}
     places = {(i, j): builder.add(builder.mul(pitch, WORD(i)), WORD(j * LANES)) for i, j in cells}
     with builder.if_then(resume):
-        for cell in cells:
-            builder.store(emit_load(builder, c, places[cell]), sums[cell])
+        for i, j in cells:
+            place = builder.add(builder.mul(earlier_pitch, WORD(i)), WORD(j * LANES))
+            builder.store(emit_load(builder, earlier, place), sums[i, j])
     with cgutils.for_range(builder, depth) as loop:
         a_column, b_row = builder.gep(a, [loop.index]), builder.gep(b, [builder.mul(loop.index, WORD(COLUMNS))])
         right = [emit_load(builder, b_row, WORD(j * LANES)) for j in range(vectors)]
@@ -100,6 +104,13 @@ def _prefetch_rows(address: int, pitch: int) -> None:
 
 
 @inline
+def _claim_tile(corner: Doubles, pitch: int) -> None:
+    for column in range(7, COLUMNS + 7, 8):
+        for row in range(ROWS):
+            prefetch_for_writing(address_of(advance(corner, row * pitch + column)))
+
+
+@inline
 def _rows_of_tile(remaining: int) -> int:
     """A last tile of two rows would have too few sums to hide the latency of each, so it gets two more."""
     return ROWS - 2 if ROWS < remaining <= ROWS + 2 else least(ROWS, remaining)
@@ -118,8 +129,8 @@ def multiply() -> Callable[..., None]:
         row_offsets = as_words(advance(shifts, ROWS))
         column_offsets = advance(row_offsets, DEPTH + STRIP)
 
-        rest, down = split(task, split(height + tall - 1, tall)[0])
-        batch, across = split(rest, split(width + wide - 1, wide)[0])
+        rest, across = split(task, split(width + wide - 1, wide)[0])
+        batch, down = split(rest, split(height + tall - 1, tall)[0])
         top, bottom, span = down * tall, least(down * tall + tall, height), least(wide, width - across * wide)
         a_start, b_start = a + offset(a_batches, batch), b + offset(b_batches, batch)
         origin = batch * height * width + across * wide
@@ -132,7 +143,8 @@ def multiply() -> Callable[..., None]:
         done = 0
         while not is_set(stop):
             terms = least(deep, depth - done)
-            add_bias = biases > 0 and done + terms == depth
+            is_last = done + terms == depth
+            add_bias = biases > 0 and is_last
             tabulate(row_offsets, b_rows, done, least(terms + STRIP, depth - done))
             if transposed:
                 pack_transposed(b_format, right, b_start + row_offsets[0], absolute, terms, column_offsets, span)
@@ -156,24 +168,24 @@ def multiply() -> Callable[..., None]:
                     for _ in range(least(lines_per_tile, lines - line)):
                         _prefetch_rows(source + rows * a_pitch + 64 * line, a_pitch)
                         line += 1
-                    following = address_of(advance(corner, COLUMNS if j + COLUMNS < span else rows * width - j))
-                    for column in range(7, COLUMNS + 7, 8):
-                        _prefetch_rows(following + 8 * column, 8 * width)
-
-                    ragged = (rows & 1) | (columns & (LANES - 1))
-                    if ragged and done:
-                        _copy(spare, COLUMNS, corner, width, rows, columns)
-                    target, pitch = (spare, COLUMNS) if ragged else (corner, width)
-                    tile(
-                        rows, columns, target, pitch, left, advance(right, j * terms), terms, done > 0, shifts, add_bias
-                    )
+                    resting = advance(scratch, _RESTING + (i - top) * wide + j * (rows + (rows & 1)))
+                    if deep < depth:
+                        for column in range(0, COLUMNS, 8):
+                            _prefetch_rows(address_of(advance(resting, ROWS * (COLUMNS + column))), 64)
+                    target, pitch, ragged = resting, COLUMNS, 0
+                    if is_last:
+                        _claim_tile(advance(corner, COLUMNS if j + COLUMNS < span else rows * width - j), width)
+                        ragged = (rows & 1) | (columns & (LANES - 1))
+                        target, pitch = (spare, COLUMNS) if ragged else (corner, width)
+                    panel = advance(right, j * terms)
+                    tile(rows, columns, target, pitch, resting, COLUMNS, left, panel, terms, done > 0, shifts, add_bias)
                     if ragged:
                         _copy(corner, width, spare, COLUMNS, rows, columns)
-                if program[0] and done + terms == depth:
+                if program[0] and is_last:
                     run_block(advance(scratch, _PROGRAM), program, arrays, origin + i * width, rows, width, span)
                 i += rows
             done += terms
-            if done == depth:
+            if is_last:
                 break
 
     return kernel

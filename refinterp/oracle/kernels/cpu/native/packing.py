@@ -29,7 +29,7 @@ KINDS = host.COLUMNS + 2 * LANES
 """From a column's offset to what `classify` has noted about it."""
 _SCATTERED, _ADJACENT, _WHOLE_PANEL = range(3)
 _STRIDE = 16
-"""The elements of a row of the left operand that are widened in one step."""
+"""The elements of a row that are widened in one step."""
 
 
 @inline
@@ -38,7 +38,7 @@ def _place(packed: Doubles, column: int, depth: int) -> Doubles:
     return advance(packed, panel * COLUMNS * depth + within)
 
 
-def _by_format(pack: Callable[..., None]) -> Any:
+def by_format(pack: Callable[..., None]) -> Any:
     """Gives float64 and float32 a copy of the loops each, with no test of the format in them."""
     loops = inline(pack)
 
@@ -54,7 +54,7 @@ def _by_format(pack: Callable[..., None]) -> Any:
     return choose
 
 
-@_by_format
+@by_format
 def pack_right(
     format_: int, packed: Doubles, b: int, absolute: int, rows: Words, depth: int, columns: Words, width: int
 ) -> None:
@@ -93,7 +93,7 @@ def classify(columns: Words, width: int, size: int) -> None:
             columns[KINDS + j] = _WHOLE_PANEL
 
 
-@_by_format
+@by_format
 def pack_transposed(
     format_: int, packed: Doubles, b: int, absolute: int, depth: int, columns: Words, width: int
 ) -> None:
@@ -112,17 +112,24 @@ def pack_transposed(
             store(target, k * COLUMNS, magnitude_if(absolute, read_scattered(b + k * size, offsets, format_)))
 
 
-@_by_format
+@by_format
 def pack_left(
     format_: int, packed: Doubles, a: int, absolute: int, rows: int, pitch: int, step: int, depth: int
 ) -> None:
     """A few rows, `pitch` bytes apart, whose elements are `step` bytes apart."""
-    size = size_of(format_)
-    whole = depth & -_STRIDE if step == size else 0
     for row in range(rows):
-        target, source = advance(packed, row * PITCH), a + row * pitch
-        for k in range(0, whole, _STRIDE):
-            for lane in range(0, _STRIDE, LANES):
-                store(target, k + lane, magnitude_if(absolute, read_adjacent(source + (k + lane) * size, format_)))
-        for k in range(whole, depth):
-            target[k] = first_lane(magnitude_if(absolute, read_one(source + k * step, format_)))
+        widen_row(format_, advance(packed, row * PITCH), a + row * pitch, absolute, step, depth)
+
+
+@inline
+def widen_row(format_: int, target: Doubles, source: int, absolute: int, step: int, count: int) -> None:
+    size = size_of(format_)
+    in_vectors = count & -LANES if step == size else 0
+    in_strides = in_vectors & -_STRIDE
+    for k in range(0, in_strides, _STRIDE):
+        for lane in range(0, _STRIDE, LANES):
+            store(target, k + lane, magnitude_if(absolute, read_adjacent(source + (k + lane) * size, format_)))
+    for k in range(in_strides, in_vectors, LANES):
+        store(target, k, magnitude_if(absolute, read_adjacent(source + k * size, format_)))
+    for k in range(in_vectors, count):
+        target[k] = first_lane(magnitude_if(absolute, read_one(source + k * step, format_)))

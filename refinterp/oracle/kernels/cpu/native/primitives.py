@@ -137,8 +137,13 @@ def is_set(builder: ir.IRBuilder, flag: ir.Value) -> ir.Value:
     return builder.icmp_signed("!=", builder.load_atomic(flag, "monotonic", 8), WORD(0))
 
 
-@primitive(types.void)
-def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
-    """Asks for the cache line at any address, valid or not."""
-    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+def _prefetch(writes: int) -> Any:
+    def prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+        pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(writes), INT32(2), INT32(1))
+
+    return primitive(types.void)(prefetch)
+
+
+# These ask for the cache line at any address, valid or not. The second also takes it away from other cores.
+prefetch, prefetch_for_writing = _prefetch(0), _prefetch(1)
