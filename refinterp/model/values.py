@@ -30,11 +30,9 @@ class Resident:
     """A tensor on a GPU or on a tape, which passes for an array. Only the `Interpreter` gives operators one."""
 
 
-def as_tensor(x: Any, dtype: np.dtype | None = None) -> Tensor:
+def as_tensor(x: Any) -> Tensor:
     """Like `np.asarray`, which would fetch a tensor from the GPU."""
-    if type(x) is np.ndarray or not issubclass(type(x), Resident):
-        return np.asarray(x, dtype)
-    return x if dtype is None else x.astype(dtype)
+    return x if issubclass(type(x), Resident) else np.asarray(x)
 
 
 def tensors_in(data: Data) -> Iterator[Tensor]:

@@ -9,6 +9,8 @@ in. An input's annotation says how it arrives:
 
 A keyword parameter `ctx` receives a `Context`. An operator returns its output, or a tuple of them; a list is a
 sequence. A float64 result takes the declared type that the schema ties it to. Where the schema doesn't, return `Typed`.
+
+On a GPU a tensor may be `Resident`. It does what an array does, but `np.asarray` fetches it, where `as_tensor` doesn't.
 """
 
 import inspect

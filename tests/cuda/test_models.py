@@ -147,6 +147,17 @@ def test_transformer_block_stays_on_the_device():
     assert on_host == ("Range", "Slice", "Unsqueeze")
 
 
+def test_attention_and_resize_stay_on_the_device():
+    text = """main (float[1, 2, 4, 4] x) => (float[1, 2, 4, 8] y) {
+        q = Mul (x, x)
+        attended = Attention <is_causal = 1> (q, q, q)
+        wide = Resize <mode = "nearest"> (attended, , scales)
+        y = Tanh (wide)
+    }"""
+    first, second = ({"x": normal(1, 2, 4, 4, seed=seed)} for seed in (0, 1))
+    assert assert_tensors_stay(parse(text, 23, scales=np.float32([1, 1, 1, 2])), first, second, TOLERANCE) == ()
+
+
 def test_lstm():
     nodes, feeds = [node("LSTM", "x, w, r, b", "y, h, c", hidden_size=3)], {"x": normal(3, 2, 2)}
     weights = {"w": normal(1, 12, 2), "r": normal(1, 12, 3), "b": normal(1, 24)}

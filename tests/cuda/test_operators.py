@@ -1,7 +1,6 @@
-"""Every operator that `conform` generates, with its inputs on the device, against the CPU."""
+"""The operators and random graphs of `conform`, with their inputs on the device, against the CPU."""
 
-import os
-from itertools import islice
+from itertools import count, islice
 from random import Random
 
 import numpy as np
@@ -9,13 +8,15 @@ import pytest
 
 from refinterp import Interpreter
 from refinterp.conform.generators import GENERATORS, generate
+from refinterp.conform.graphs.growth import random_graph
 from refinterp.model.values import leaves
+from refinterp.oracle.kernels.cuda import runtime
 from refinterp.oracle.kernels.cuda.resident import ResidentKernels
 from refinterp.oracle.kernels.cuda.tensors import DeviceTensor
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("gpu", "inputs_on_device")]
 
-CASES = int(os.environ.get("CUDA_CASES", "1"))
+CASES = 1 if runtime.SIMULATED else 4
 
 
 @pytest.fixture
@@ -56,3 +57,10 @@ def test_operator(operator):
 
     for case in islice(sorted(cases, key=rank), CASES):
         assert_agreement(case.model, case.feeds)
+
+
+@pytest.mark.parametrize("precision", ["float64", "declared"])
+def test_random_graphs(precision):
+    graphs = (random_graph(0, number) for number in count())
+    for case in islice((case for case in graphs if size_of(case) <= 100 * CASES), 8 * CASES):
+        assert_agreement(case.model, case.feeds, precision=precision)

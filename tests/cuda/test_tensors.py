@@ -23,6 +23,9 @@ STAYS = {
     "gather by a scalar": lambda x: x[:, :, np.array(-1), ...],
     "gather along two axes": lambda x: x[np.array([[1], [0]]), PICKS],
     "take": lambda x: x.take(np.array([3, 0], np.int32), -1),
+    "take and clip": lambda x: x.take(np.array([-2, 1, 7]), 1, mode="clip"),
+    "any along an axis": lambda x: (x.astype(np.float64) > 0).any(1),
+    "all along an axis": lambda x: (x.astype(np.float64) == 0)[..., :2].all(axis=-1, keepdims=True),
     "to float32": lambda x: x.astype(np.float32),
     "to float64 and back": lambda x: (x.astype(np.float64) * 0.1).astype(np.float32),
     "where": lambda x: np.where(x.astype(np.float64) > 0, 2.5, x[0, 0].astype(np.float64)),
@@ -82,6 +85,7 @@ def test_logic(gpu, on_device):
     result = (~on_device(a) & b) | (a & ~on_device(b))
     assert gpu.resident.fetch(result).tolist() == [[False, True], [True, False]]
     assert on_device(a).any() and on_device(a)[::-1].any() and not on_device(a)[1:].any()
+    assert on_device(a)[:1].all() and not on_device(a).all()
 
 
 def test_float32_arithmetic_keeps_its_type(on_device):

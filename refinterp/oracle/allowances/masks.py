@@ -7,7 +7,7 @@ throughout, and there it gives two honest results: the scores are rounded away, 
 import numpy as np
 
 from refinterp.model.dtypes import FLOAT32, precision, round_to
-from refinterp.model.values import Tensor, widen
+from refinterp.model.values import Tensor, as_tensor, widen
 from refinterp.oracle import kernels as k
 from refinterp.oracle.allowances.rules import Bound, Rule, Step
 from refinterp.oracle.context import Context, Evaluation, Reading
@@ -27,7 +27,7 @@ _SURVIVABLE = 2.0**24
 
 def swamped(masked: Tensor, dtype: np.dtype) -> Tensor:
     """Where the sum's rounding would change a probability by a large factor. It is no small error, but a choice."""
-    return np.asarray(masked * precision(dtype).unit < -0.25)
+    return as_tensor(masked * precision(dtype).unit < -0.25)
 
 
 def with_mask(a: Tensor, b: Tensor, dtype: np.dtype, evaluation: Evaluation) -> Tensor:

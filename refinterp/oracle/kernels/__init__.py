@@ -16,7 +16,7 @@ from refinterp.errors import BadInput, InvalidNode
 from refinterp.model import work
 from refinterp.model.dtypes import FLOAT64, is_float
 from refinterp.model.limits import require_size
-from refinterp.model.values import Tensor, as_tensor
+from refinterp.model.values import Resident, Tensor
 from refinterp.oracle.kernels import forks, integers
 from refinterp.oracle.kernels.interface import Binary, Kernels, Reduction, Unary, Window
 from refinterp.oracle.kernels.packed import Form, Packed
@@ -57,7 +57,7 @@ def active() -> Kernels:
 
 
 def _float64(x: Operand) -> Tensor:
-    return x if type(x) is np.ndarray and x.dtype is FLOAT64 else as_tensor(x, FLOAT64)
+    return x.astype(FLOAT64) if isinstance(x, Resident) else np.asarray(x, FLOAT64)  # type: ignore[union-attr]
 
 
 def _is_exact(x: Operand) -> bool:

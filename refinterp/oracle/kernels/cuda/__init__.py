@@ -3,7 +3,7 @@
 from typing import Literal
 
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cuda import runtime
+from refinterp.oracle.kernels.cuda import functions, runtime  # noqa: F401  (functions registers itself)
 from refinterp.oracle.kernels.cuda.buffers import Device
 from refinterp.oracle.kernels.cuda.resident import ResidentKernels
 from refinterp.oracle.kernels.cuda.selftest import require_right_results

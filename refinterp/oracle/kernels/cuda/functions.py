@@ -6,13 +6,14 @@ Each leaves the work to NumPy if no operand would have to be fetched, or if the 
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from refinterp.model.dtypes import FLOAT32, FLOAT64
 from refinterp.oracle.kernels.cuda.buffers import Device, View
+from refinterp.oracle.kernels.cuda.resident import ResidentKernels
 from refinterp.oracle.kernels.cuda.scalars import ON_BOOLEANS, ON_FLOATS
 from refinterp.oracle.kernels.cuda.tensors import BOOL, FUNCTIONS, DeviceTensor, view_on
 
@@ -73,7 +74,22 @@ def _tile(device: Device, x: Any, counts: Any) -> Any:
     return repeated.reshape([count * length for count, length in pairs])
 
 
+def _quantifier(name: Literal["max", "min"], device: Device, x: Any, axis: Any = None, **options: Any) -> Any:
+    """`any` is a maximum, and `all` a minimum."""
+    if not _needs_device([x]) or x.dtype != BOOL or options.keys() - {"keepdims"}:
+        return NotImplemented
+    if axis is None and not options:
+        witnesses = x if name == "max" else ~x
+        found, place = device.view_of(np.array(False)).copy(), witnesses.place
+        device.launch("any", x.size, found.data(), place.data(), place.layout(), x.size)
+        return found.fetched()[()] == (name == "max")
+    axes = tuple(sorted(normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)))
+    result = ResidentKernels(device).reduce(name, x.astype(FLOAT64), axes) > 0
+    return result if options.get("keepdims") else result.squeeze(axes)
+
+
 FUNCTIONS.update({np.where: _where, np.concatenate: _concatenate, np.tile: _tile})
+FUNCTIONS.update({np.any: partial(_quantifier, "max"), np.all: partial(_quantifier, "min")})
 for _function, _name in _ARITHMETIC.items():
     FUNCTIONS[_function] = partial(_ufunc, _name, FLOAT64, FLOAT64)
 for _function in ON_FLOATS:

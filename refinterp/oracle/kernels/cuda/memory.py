@@ -43,12 +43,12 @@ class DeviceMemory:
             return self._send(x, dtype)
         # An address can be reused, so a copy counts only while the array that it was made from lives.
         key = id(owner), x.ctypes.data, x.dtype, layout(x.shape, x.strides), dtype
-        if key in self._kept and self._kept[key].owner() is owner:
+        with runtime.LOCK:
+            if key not in self._kept or self._kept[key].owner() is not owner:
+                self._make_room(size)
+                self._kept[key] = _Kept(self._send(x, dtype), size, weakref.ref(owner))
             self._kept.move_to_end(key)
             return self._kept[key].data
-        self._make_room(size)
-        self._kept[key] = _Kept(self._send(x, dtype), size, weakref.ref(owner))
-        return self._kept[key].data
 
     def table(self, table: Table) -> DeviceArray:
         return self._constant(table, table, np.dtype(np.int64))
@@ -60,12 +60,13 @@ class DeviceMemory:
 
     def _constant(self, key: Hashable, values: Tensor | Table, dtype: np.dtype) -> DeviceArray:
         """Single numbers and tables come up again in every run, and are known by their values."""
-        if key not in self._constants:
-            if len(self._constants) >= _MOST_CONSTANTS:
-                self._constants.clear()
-            array = np.array(values, dtype)
-            self._constants[key] = self._filled(runtime.allocate(array.shape, dtype), array)
-        return self._constants[key]
+        with runtime.LOCK:
+            if key not in self._constants:
+                if len(self._constants) >= _MOST_CONSTANTS:
+                    self._constants.clear()
+                array = np.array(values, dtype)
+                self._constants[key] = self._filled(runtime.allocate(array.shape, dtype), array)
+            return self._constants[key]
 
     def _send(self, x: Tensor, dtype: np.dtype) -> DeviceArray:
         """An empty array gets one element, so that no kernel is handed a null pointer."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from refinterp.model.dtypes import FLOAT64, is_float
 from refinterp.model.values import Tensor, as_tensor
-from refinterp.oracle.kernels.cuda import functions, products, reductions, rows  # noqa: F401  (define what is launched)
+from refinterp.oracle.kernels.cuda import products, reductions, rows  # noqa: F401  (reductions defines kernels)
 from refinterp.oracle.kernels.cuda.buffers import Device, Shape, View
 from refinterp.oracle.kernels.cuda.indexing import geometry
 from refinterp.oracle.kernels.cuda.runtime import BLOCK_THREADS
@@ -46,7 +46,7 @@ class ResidentKernels(Kernels):
     def surround(self, x: Tensor, shape: Shape, place: tuple[slice, ...], fill: Any) -> Tensor:
         if not self.holds(x) or x.dtype != FLOAT64:
             return super().surround(x, shape, place, fill)
-        result = self._view(as_tensor(fill, FLOAT64)).stretched(shape).copy(FLOAT64)
+        result = self._view(as_tensor(fill).astype(FLOAT64)).stretched(shape).copy(FLOAT64)
         part = result.seen_as(result.array[place])
         part.fill(self._view(x).stretched(part.shape))
         return _tensor(result)

@@ -4,6 +4,7 @@ import ctypes
 import ctypes.util
 import math
 import os
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -35,6 +36,9 @@ _OPTIONS = {"lto": False} if not SIMULATED and getattr(cuda, "implementation", "
 KERNELS: dict[str, Kernel] = {}
 """Every kernel by name. Nothing else can be launched."""
 
+LOCK = threading.RLock()
+"""One thread at a time launches or uploads."""
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -52,9 +56,10 @@ def kernel(name: str) -> Callable[[Callable[..., None]], None]:
 
 def launch(name: str, blocks: int, threads: int, *arguments: Any) -> None:
     """Returns before the kernel ends. All kernels and copies share one stream, so they keep their order."""
-    with warnings.catch_warnings(action="ignore"):  # numba warns of low occupancy on every small tensor
-        configured = KERNELS[name][min(blocks, _MAX_BLOCKS), threads]
-    configured(*arguments)
+    with LOCK:
+        with warnings.catch_warnings(action="ignore"):  # numba warns of low occupancy on every small tensor
+            configured = KERNELS[name][min(blocks, _MAX_BLOCKS), threads]
+        configured(*arguments)
 
 
 def libdevice(name: str) -> Scalar:

@@ -57,6 +57,11 @@ def is_infinite(x: float) -> bool:
 
 
 @device_function
+def is_finite(x: float) -> bool:
+    return abs(x) < math.inf
+
+
+@device_function
 def has_sign_bit(x: float) -> bool:
     return math.copysign(1.0, x) < 0
 
@@ -74,7 +79,8 @@ ON_FLOATS: dict[np.ufunc, Callable[..., Any]] = {
     np.negative: operator.neg, np.absolute: abs,
     np.floor: libdevice("floor"), np.ceil: libdevice("ceil"), np.rint: libdevice("rint"),
     np.less: operator.lt, np.less_equal: operator.le, np.greater: operator.gt, np.greater_equal: operator.ge,
-    np.equal: operator.eq, np.not_equal: operator.ne, np.isnan: is_nan, np.isinf: is_infinite, np.signbit: has_sign_bit,
+    np.equal: operator.eq, np.not_equal: operator.ne,
+    np.isnan: is_nan, np.isinf: is_infinite, np.isfinite: is_finite, np.signbit: has_sign_bit,
 }  # fmt: skip
 """NumPy's functions that operators call themselves, because they are exact."""
 ON_BOOLEANS: dict[np.ufunc, Callable[..., Any]] = {

@@ -78,17 +78,16 @@ class DeviceTensor(Resident, NDArrayOperatorsMixin):
         return self._readable().astype(dtype)
 
     def any(self, *arguments: Any, **options: Any) -> Any:
-        if arguments or options or self.dtype != BOOL or not self.is_only_on_device:
-            return self._readable().any(*arguments, **options)
-        device = self.place.buffer.device
-        found = device.view_of(np.array(False)).copy()
-        device.launch("any", self.size, found.data(), self.place.data(), self.place.layout(), self.size)
-        return found.fetched()[()]
+        return self._apply(np.any, (self, *arguments), options)
 
-    def take(self, indices: Any, axis: int | None = None) -> Any:
-        if axis is None:
-            return self._readable().take(indices)
-        return self[*[slice(None)] * normalize_axis_index(axis, self.ndim), np.asarray(indices, np.intp), ...]
+    def all(self, *arguments: Any, **options: Any) -> Any:
+        return self._apply(np.all, (self, *arguments), options)
+
+    def take(self, indices: Any, axis: int | None = None, mode: Any = "raise") -> Any:
+        if axis is None or mode not in ("raise", "clip"):
+            return self._readable().take(indices, axis, mode=mode)
+        axis, picks = normalize_axis_index(axis, self.ndim), np.asarray(indices, np.intp)
+        return self[*[slice(None)] * axis, picks.clip(0, self.shape[axis] - 1) if mode == "clip" else picks, ...]
 
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
@@ -189,8 +188,10 @@ def view_on(device: Device, x: Any) -> View:
 
 
 def _through_view(function: Callable[..., Tensor], device: Device, x: Any = None, *more: Any, **options: Any) -> Any:
-    return x.viewed(function, *more, **options) if type(x) is DeviceTensor else NotImplemented
+    if type(x) is not DeviceTensor or (function is np.atleast_1d and more):
+        return NotImplemented
+    return x.viewed(function, *from_device(more), **options)
 
 
-for _function in (np.broadcast_to, np.expand_dims, np.moveaxis, np.squeeze, np.swapaxes, np.transpose):
+for _function in (np.atleast_1d, np.broadcast_to, np.expand_dims, np.moveaxis, np.squeeze, np.swapaxes, np.transpose):
     FUNCTIONS[_function] = partial(_through_view, _function)
