@@ -84,7 +84,9 @@ class Planted:
     hangs, segfaults_fused, optimised (wrong by `factor` with the optimiser on), needs_optimiser (refused with it off),
     shy (refused if its output is exposed), stale (the loaded model gives its first answer for ever), stale_input (it
     keeps its last input), tired (it refuses other inputs than its first) and wide (no fault: a float16 model is held
-    in float32 throughout). `unit_axis` names outputs of the model that get a further axis of length 1.
+    in float32 throughout), rounds (no fault: one ulp off with the optimiser on), uncut (wrong by `factor` only in an
+    optimised graph of one output and over 20 nodes), remembers (wrong by `factor` on other inputs than the loaded
+    model's first). `unit_axis` names outputs of the model that get a further axis of length 1.
     `attributes` maps node names to attributes that are replaced, and `when` maps them to one of `CONDITIONS`."""
 
     def __init__(self, model, faults, optimize):
@@ -93,7 +95,7 @@ class Planted:
         self.runs, self.varying, self.answer, self.first = 0, {}, None, None
         exposed = {info.name for info in model.graph.output}
         nodes = [(graph, node) for graph in _graphs(model.graph) for node in graph.node]
-        self.kinds = set()
+        self.kinds, self.factor = set(), faults.get("factor", 1.001)
         self.has_unit_axis = [info.name in faults.get("unit_axis", ()) for info in model.graph.output]
         for graph, node in nodes:
             kinds = {kind for kind, names in faults.items() if kind not in ("factor", "type") and node.name in names}
@@ -101,7 +103,9 @@ class Planted:
                 kinds -= {"fused", "segfaults_fused"}
             else:
                 kinds -= {"shy"}
-            kinds -= {"needs_optimiser" if optimize else "optimised"}
+            kinds -= {"needs_optimiser"} if optimize else {"optimised", "rounds", "uncut"}
+            if len(exposed) > 1 or len(nodes) <= 20:
+                kinds -= {"uncut"}
             if condition := faults.get("when", {}).get(node.name):
                 if condition != "third_iteration":
                     _offset_when(graph, node, condition, node.input[-1])
@@ -112,12 +116,12 @@ class Planted:
                 kept = [attribute for attribute in node.attribute if attribute.name != name]
                 del node.attribute[:]
                 node.attribute.extend([*kept, helper.make_attribute(name, value)])
-            for kind in kinds & {"wrong", "fused", "optimised"}:
+            for kind in kinds & {"wrong", "fused", "optimised", "uncut", "rounds"}:
                 factor = f"{node.name}:{kind}"
-                value = np.array(faults.get("factor", 1.001), faults.get("type", "float32"))
+                value = np.array(1 + 2**-23 if kind == "rounds" else self.factor, faults.get("type", "float32"))
                 graph.initializer.append(numpy_helper.from_array(value, factor))
                 _scale(graph, node, factor)
-            for kind in kinds & {"leaks", "jitters", "flakes"}:
+            for kind in kinds & {"leaks", "jitters", "flakes", "remembers"}:
                 self.varying[f"{node.name}:{kind}"] = kind
                 model.graph.input.append(
                     helper.make_tensor_value_info(f"{node.name}:{kind}", onnx.TensorProto.FLOAT, [])
@@ -144,7 +148,9 @@ class Planted:
         }
         self.runs += 1
         self.first = self.first or inputs
-        if "tired" in self.kinds and not all(map(np.array_equal, inputs, self.first)):
+        is_other = {"tired", "remembers"} & self.kinds and not all(map(np.array_equal, inputs, self.first))
+        factors["remembers"] = self.factor if is_other else 1
+        if "tired" in self.kinds and is_other:
             raise RuntimeError("a buffer is corrupt")
         inputs = [*inputs[:-1], self.first[-1]] if "stale_input" in self.kinds else inputs
         feeds = dict(zip((info.name for info in self.session.get_inputs()), inputs, strict=False))

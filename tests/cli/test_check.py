@@ -68,17 +68,31 @@ def test_a_closed_pipe_loses_neither_the_status_nor_the_files(tmp_path):
     assert (done.returncode, results(tmp_path)[0]["verdict"]) == (1, "fail") and "pipe" not in done.stderr.lower()
 
 
-@pytest.mark.slow
-def test_a_terminal_gets_progress_and_colour(tmp_path):
-    save(tmp_path / "m.onnx", "fine")
+def on_a_terminal(tmp_path, command):
     screen, terminal = pty.openpty()
-    process = start(tmp_path, "check m.onnx", stdout=terminal, stderr=terminal, env={"TERM": "xterm", "NO_COLOR": ""})
+    process = start(tmp_path, command, stdout=terminal, stderr=terminal, env={"TERM": "xterm", "NO_COLOR": ""})
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
         while chunk := reader.read(4096):
             shown += chunk
-    assert finish(tmp_path, process).returncode == 0
+    return finish(tmp_path, process).returncode, shown
+
+
+@pytest.mark.slow
+def test_a_terminal_is_told_of_a_fault_before_it_is_explained(tmp_path):
+    save(tmp_path / "m.onnx", "wrong")
+    status, shown = on_a_terminal(tmp_path, f"check m.onnx -t {BACKEND}")
+    assert status == 1
+    assert shown.index(b" fails: 1 fault, at wrong") < shown.index(b"explaining") < shown.index(b"FAIL")
+    assert "fails:" not in refinterp(tmp_path, f"check m.onnx -t {BACKEND}").stderr
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_progress_and_colour(tmp_path):
+    save(tmp_path / "m.onnx", "fine")
+    status, shown = on_a_terminal(tmp_path, "check m.onnx")
+    assert status == 0
     _, *statuses, report = shown.split(b"\r\x1b[K")
     assert any(statuses) and report.startswith(b"\x1b[1;32mPASS")
 
