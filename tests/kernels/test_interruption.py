@@ -37,6 +37,7 @@ def window(size):
 WORK = {
     "product": lambda n: k.matmul(ones(300, n * n), ones(n * n, 300)),
     "product of one element each": lambda n: k.matmul(ones(2, n**3), ones(n**3, 1)),
+    "many short products": lambda n: k.matmul(ones(10 * n, 2, 100 * n), ones(10 * n, 100 * n, 2)),
     "product of integers": lambda n: k.matmul(ones(3000, 50 * n, dtype=int), ones(50 * n, 3000, dtype=int)),
     "convolution": lambda n: k.conv(ones(1, 1, n + 299, n + 299), ones(2, 1, n, n), None, window(n), 1),
     "pool": lambda n: k.pool("max", ones(1, 1, n + 299, n + 299), window(n)),
@@ -127,10 +128,19 @@ def test_the_kernels_whose_work_is_bounded_by_memory_heed_the_flag_too(monkeypat
 
 
 def test_long_kernels_from_several_threads():
-    x = np.broadcast_to(np.arange(64.0)[:, None], (64, interruption.LONG // 32))
+    x = np.broadcast_to(np.arange(64.0)[:, None], (64, interruption.LONG // 31))
     with ThreadPoolExecutor(3) as pool:
         sums = list(pool.map(lambda _: CpuKernels().reduce("sum", x, (1,)).ravel().tolist(), range(3)))
     assert sums == [[row * x.shape[1] for row in range(64)]] * 3
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_rounds_of_tasks_leave_none_out(monkeypatch, count):
+    monkeypatch.setattr(threads, "COUNT", count)
+    x, result = np.arange(1.0, 24), np.zeros(23)
+    job = threads.Job(("maps", "elementwise", "add"), 23, 23, 1, *[walk([23], [8])] * 3, work=10 * interruption.LONG)
+    job(result, x, x, x)
+    assert result.tolist() == list(range(2, 48, 2))
 
 
 def interrupt_at(step):

@@ -1,7 +1,7 @@
 """Lets Ctrl-C end a long kernel.
 
-Python handles a signal only on its main thread, and only between calls of machine code. So a long kernel runs on
-another thread, and the caller waits for it in Python.
+Python handles a signal only on its main thread, and only between calls of machine code. So a kernel with long
+tasks runs on another thread, and the caller waits for it in Python.
 """
 
 import threading
@@ -14,7 +14,7 @@ import numpy as np
 from refinterp.model.values import Tensor
 
 LONG = 1 << 25
-"""The work from which starting a thread costs nothing that shows. Less ends within a second by itself."""
+"""The work of one task from which starting a thread costs nothing that shows. Less ends within a second by itself."""
 
 NEVER = np.zeros(1, np.int64)
 """The stop flag of the kernels that are too short to need one."""

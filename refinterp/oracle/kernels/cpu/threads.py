@@ -15,10 +15,10 @@ from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host
 from refinterp.oracle.kernels.cpu.interruption import LONG, NEVER, run_interruptibly
 from refinterp.oracle.kernels.cpu.layout import ceil_div
-from refinterp.oracle.kernels.cpu.library import Name, keep_for_ever, load
+from refinterp.oracle.kernels.cpu.library import Kernel, Name, keep_for_ever, load
 
 COUNT = host.thread_count()
-_POSTING = struct.Struct("4q")
+_POSTING = struct.Struct("5q")
 _HUGE_PAGE = 2 << 20
 _BYTES_DATA = bytes.__basicsize__ - 1  # where the content starts in a bytes object
 
@@ -31,7 +31,9 @@ class Job:
     """
 
     def __init__(self, name: Name, tasks: int, *arguments: Tensor | int, work: int) -> None:
-        self.kernel, self.tasks, self._is_long = load(name), tasks, work > LONG
+        self.kernel, self.tasks, self._is_long = load(name), tasks, work > LONG * max(tasks, 1)
+        self._at_once = max(tasks, 1) if self._is_long else COUNT * max(LONG * tasks // max(work, 1), 1)
+        """Short tasks run in rounds, between which Python sees a signal. Only long ones need a thread to wait for."""
         self._kept_alive, self._packed = arguments, _pack(*arguments)
 
     def __call__(self, *arrays: Tensor) -> None:
@@ -43,13 +45,15 @@ class Job:
 
     def _run(self, *arrays: Tensor) -> None:
         packed, scratch = self._packed + array("q", map(id, arrays)), _thread.scratch
-        if self.tasks > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
-            try:
-                team.run(self, packed, scratch)
-            finally:
-                team.free.release()
-        else:
-            self.kernel.call(packed, 0, self.tasks, scratch.address)
+        for first in range(0, self.tasks, self._at_once):
+            last = min(first + self._at_once, self.tasks)
+            if last - first > 1 and COUNT > 1 and (team := _team()).free.acquire(blocking=False):
+                try:
+                    team.run(self.kernel, packed, first, last, scratch)
+                finally:
+                    team.free.release()
+            else:
+                self.kernel.call(packed, first, last, scratch.address)
 
 
 def _pack(*arguments: Tensor | int) -> bytes:
@@ -84,15 +88,15 @@ class _Team:
         self._board = keep_for_ever(np.zeros(8, np.int64))
         self._bells: list[threading.Lock] = []
 
-    def run(self, job: Job, arguments: bytes, scratch: _Scratch) -> None:
-        helpers = min(job.tasks, COUNT) - 1
+    def run(self, kernel: Kernel, arguments: bytes, first: int, last: int, scratch: _Scratch) -> None:
+        helpers = min(last - first, COUNT) - 1
         while len(self._bells) < helpers:
             self._bells.append(threading.Lock())
             threading.Thread(target=self._help, args=self._bells[-1:], name="refinterp-kernels", daemon=True).start()
         for bell in self._bells[:helpers]:
             if bell.locked():
                 bell.release()
-        posting = _POSTING.pack(id(self._board), job.kernel.address, id(arguments) + _BYTES_DATA, job.tasks)
+        posting = _POSTING.pack(id(self._board), kernel.address, id(arguments) + _BYTES_DATA, first, last)
         self._lead.call(posting, 0, 1, scratch.address)
 
     def _help(self, bell: threading.Lock) -> None:

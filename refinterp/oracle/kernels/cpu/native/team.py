@@ -67,10 +67,10 @@ def _work(board: Words, scratch: Doubles, end: int, direction: int) -> bool:
 
 
 def lead() -> Callable[..., None]:
-    def kernel(_: int, scratch: Doubles, board: Words, address: int, arguments: int, tasks: int) -> None:
+    def kernel(_: int, scratch: Doubles, board: Words, address: int, arguments: int, first: int, last: int) -> None:
         board[KERNEL], board[ARGUMENTS] = address, arguments
-        board[FRONT], board[BACK], board[UNFINISHED] = 0, tasks - 1, tasks
-        _add(board, UNCLAIMED, tasks)
+        board[FRONT], board[BACK], board[UNFINISHED] = first, last - 1, last - first
+        _add(board, UNCLAIMED, last - first)
         _work(board, scratch, FRONT, 1)
         for looks in range(sys.maxsize):
             if not _peek(board, UNFINISHED):
