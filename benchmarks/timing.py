@@ -50,11 +50,11 @@ def time_engine(
     return Timing(seconds, memory, np.load(output, mmap_mode="r"))
 
 
-def execute(command: list[object], environment: dict[str, str] | None = None) -> str:
+def execute(command: list[object], environment: dict[str, str] | None = None, status: int = 0) -> str:
     words = list(map(str, command))
     done = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stdout}{done.stderr}")
+    if done.returncode != status:
+        sys.exit(f"{' '.join(words)} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 

@@ -18,8 +18,8 @@ class Workload(NamedTuple):
     feeds: Path
 
 
-def real(name: str, folder: Path, batch: int = 1) -> Workload:
-    generator = np.random.default_rng(0)
+def real(name: str, folder: Path, batch: int = 1, seed: int = 0) -> Workload:
+    generator = np.random.default_rng(seed)
     tokens = generator.integers(1000, 20000, (batch, 128))
     text = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
     inputs: dict[str, dict[str, np.ndarray]] = {
@@ -27,7 +27,7 @@ def real(name: str, folder: Path, batch: int = 1) -> Workload:
         "minilm": text | {"token_type_ids": np.zeros_like(tokens)},
         "distilgpt2": text,
     }
-    feeds = folder / f"{name}-{batch}.npz"
+    feeds = folder / f"{name}-{batch}-{seed}.npz"
     np.savez(feeds, allow_pickle=False, **inputs[name])
     return Workload(fetch(name), feeds)
 
