@@ -5,9 +5,18 @@ import sys
 
 import numpy as np
 
-from refinterp.oracle.kernels.cpu import CpuKernels, host
+from refinterp.oracle.kernels.cpu import CpuKernels, host, sums
+from refinterp.oracle.kernels.cpu.programs import Instruction, Launch, Program
 from refinterp.oracle.kernels.interface import Window
 from tests.kernels.plain import normal
+
+
+def product_and_program(x, weights):
+    """tanh(p) + Σ tanh(p), where p is the product. With few columns, the product runs the program itself."""
+    shape = (len(x), weights.shape[1])
+    steps = [("tanh", (0,), shape), ("sum", (1,), (len(x), 1)), ("add", (1, 2), shape)]
+    program = Program(shape, [(shape, shape)], [Instruction(*step) for step in steps], [3], consumes=True)
+    return sums.matmul(x, weights, False, lambda product: Launch(program, [product]))
 
 
 def fingerprint():
@@ -24,6 +33,7 @@ def fingerprint():
         cpu.reduce("sum", x, (1,)),
         cpu.unary("erf", x),
         cpu.softmax(x, 1),
+        *(product_and_program(x / 32, weights[:, :columns]) for columns in (7, 203)),
     ):
         digest.update(result.tobytes())
     return digest.hexdigest()

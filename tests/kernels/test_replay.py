@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import refinterp
+from benchmarks.workloads import real
 from refinterp.conform import node_tests
 from refinterp.conform.generators import GENERATORS, generate
 from refinterp.errors import InvalidNode, LimitExceeded, RefinterpError
 from refinterp.model.values import leaves, map_tensors, outline
 from refinterp.oracle import replay
 from refinterp.oracle.call import Call
-from refinterp.oracle.kernels.cpu import programs, threads
+from refinterp.oracle.kernels.cpu import memory, programs, threads
 from refinterp.oracle.replay import fusion
 from tests.kernels.plain import assert_same_bits, chain, layouts, normal, sample
 from tests.models import make_model, node, parse
@@ -183,6 +184,7 @@ class RandomChain:
 @pytest.mark.parametrize("seed", range(120))
 def test_random_chains(monkeypatch, seed):
     monkeypatch.setattr(threads, "COUNT", 1 + seed % 3)
+    monkeypatch.setattr(memory, "MAPPED", 0 if seed % 2 else memory.MAPPED)
     made = RandomChain(seed)
     assert_replays(made.model, made.feeds, made.other_feeds())
 
@@ -236,6 +238,14 @@ def test_generated_cases_of_every_operator():
 def test_the_node_tests_of_onnx():
     played = [assert_case_replays(case) for name in node_tests.operators() for case in node_tests.cases(name)]
     assert sum(played) > 0.95 * len(played)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_real_models(tmp_path, name):
+    model, feeds = real(name, tmp_path)
+    feeds = dict(np.load(feeds))
+    assert_replays(model, feeds, {name: np.roll(x, 1) for name, x in feeds.items()})
 
 
 def test_an_error_in_a_played_run_names_its_node():
@@ -304,6 +314,18 @@ def test_a_tape_keeps_no_widened_copy_of_a_large_weight(monkeypatch):
     graph = "g (float[300,300] x) => (float[300,300] y) { v = DequantizeLinear(q, s)  a = Add(x, w)  y = MatMul(a, v) }"
     assert_replays(parse(graph, w=x, q=x.astype(np.int8), s=np.float32(0.5)), {"x": x}, {"x": -x})
     assert {constant.dtype.name for constant in tapes[0].constants.values() if constant.size > 1} == {"float32", "int8"}
+
+
+def test_a_large_block_is_lent_again_only_once_no_view_of_it_is_left():
+    shape = (memory.MAPPED // 8 + 1,)
+    with memory.reusing_blocks():
+        view = memory.aligned_empty(shape)[5:].reshape(1, -1)
+        block = view.base.base.obj
+        other = memory.aligned_empty(shape)
+        assert not np.may_share_memory(other, block)
+        del view
+        assert np.may_share_memory(memory.aligned_empty(shape), block)
+    assert not np.may_share_memory(memory.aligned_empty(shape), block)
 
 
 def test_callers_on_several_threads():

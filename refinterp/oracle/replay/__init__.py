@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from refinterp.errors import RefinterpError
 from refinterp.model.analysis import last_uses
 from refinterp.model.graph import Node
 from refinterp.model.limits import ELEMENTS
@@ -22,6 +21,7 @@ from refinterp.model.work import WORK
 from refinterp.oracle import kernels
 from refinterp.oracle.context import Evaluation, Scope
 from refinterp.oracle.kernels.cpu import CpuKernels
+from refinterp.oracle.kernels.cpu.memory import reusing_blocks
 from refinterp.oracle.plan import Linker, Plan, walk
 from refinterp.oracle.replay.fusion import fused
 from refinterp.oracle.replay.recorder import Recorder
@@ -58,8 +58,9 @@ class Playback:
             results = step.function(*[values[name] for name in step.reads])
             return results if type(results) is tuple else (results,)
 
-        for _ in walk(self._last_uses, values, evaluate):
-            pass
+        with reusing_blocks():
+            for _ in walk(self._last_uses, values, evaluate):
+                pass
         return [Typed(values[name], dtype) for name, dtype in self._outputs]
 
 
@@ -67,7 +68,8 @@ class Playback:
 class _History:
     """Of the runs on inputs of one layout."""
 
-    runs: int = 0
+    has_run: bool = False
+    is_recorded: bool = False
     playback: Playback | None = None
 
 
@@ -83,15 +85,16 @@ class Replaying(Plan):
         given = {name: value for name, value in scope.items() if value is not self._weights.get(name)}
         layouts = [(name, _layout(value)) for name, value in given.items()]
         history = self._history(ELEMENTS.value(), WORK.value(), *layouts)  # a tape has passed these limits, no others
-        history.runs += 1
-        if history.runs == 2:
+        if history.has_run and not history.is_recorded:
             history.playback, results = _Recording(self, evaluation).run(scope, list(given))
+            history.is_recorded = True
             return results
         if playback := history.playback:
             try:
                 return playback.run([evaluation, *(value.data for value in given.values())])
             except (_Diverged, MemoryError):  # node by node, a lack of memory is put down to a node
                 history.playback, evaluation = None, evaluation.afresh()
+        history.has_run = True
         return super().run(scope, evaluation)
 
 
@@ -112,7 +115,7 @@ class _Recording:
         call, steps, before = self._plan.linker.bind(node), len(tape.steps), (tape.refusals, evaluation.draws)
         is_pure = call.schema is not None and not call.graphs
         if is_pure and all(isinstance(value_of(x.data), np.ndarray) for x in inputs.values()):
-            with suppress(RefinterpError, Unrecordable), kernels.using(self._recorder):
+            with suppress(Exception), kernels.using(self._recorder):  # a real error comes again below
                 results = self._plan.evaluate({n: self._hidden(x) for n, x in inputs.items()}, evaluation, node)
                 if before == (tape.refusals, evaluation.draws):
                     return [Typed(tape.kept(data), dtype) for data, dtype in results]

@@ -1,7 +1,5 @@
 """How kernels find their way through arrays of any strides, without copying them."""
 
-import ctypes
-import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -22,22 +20,9 @@ Walk: TypeAlias = np.ndarray
 FORMATS = {FLOAT64: 0, FLOAT32: 1, np.dtype(np.float16): 2, np.dtype(ml_dtypes.bfloat16): 3}
 """The types that kernels widen as they read, numbered as in `native.vectors`."""
 
-_ALIGNED = 8192
-_WORD_AT, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
-"""An array's address lies right after its object's header, as kernels assume too. NumPy takes far longer to tell it."""
-
 
 def readable(x: Tensor) -> Tensor:
     return x if x.dtype in FORMATS else x.astype(FLOAT32 if x.itemsize == 1 else FLOAT64)
-
-
-def aligned_empty(shape: Shape) -> Tensor:
-    """Float64 that starts a cache line, so that no vector straddles two. That isn't worth its time for a small one."""
-    size = math.prod(shape)
-    if size < _ALIGNED:
-        return np.empty(shape)
-    memory = np.empty(size + 7)
-    return np.ndarray(shape, FLOAT64, memory, -_WORD_AT(id(memory) + _DATA).value % 64)
 
 
 def walks(shape: Sequence[int], *strides: Sequence[int]) -> list[Walk]:

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cpu.layout import Axes, Shape, aligned_empty, broadcast_strides, ceil_div, walks
+from refinterp.oracle.kernels.cpu.layout import Axes, Shape, broadcast_strides, ceil_div, walks
+from refinterp.oracle.kernels.cpu.memory import aligned_empty
 from refinterp.oracle.kernels.cpu.threads import Job
 
 _TASK = 8192

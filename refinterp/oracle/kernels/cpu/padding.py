@@ -8,7 +8,8 @@ import numpy as np
 from refinterp.errors import InvalidNode
 from refinterp.model.limits import require_size
 from refinterp.model.values import Tensor
-from refinterp.oracle.kernels.cpu.layout import FORMATS, Axes, Shape, aligned_empty, ceil_div, walk
+from refinterp.oracle.kernels.cpu.layout import FORMATS, Axes, Shape, ceil_div, walk
+from refinterp.oracle.kernels.cpu.memory import aligned_empty
 from refinterp.oracle.kernels.cpu.threads import Job
 from refinterp.oracle.kernels.interface import Window
 

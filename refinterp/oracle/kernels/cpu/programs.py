@@ -15,8 +15,9 @@ import numpy as np
 
 from refinterp.model.values import Tensor
 from refinterp.oracle.kernels.cpu import host
-from refinterp.oracle.kernels.cpu.layout import Shape, aligned_empty, broadcast_strides, ceil_div, walk
+from refinterp.oracle.kernels.cpu.layout import Shape, broadcast_strides, ceil_div, walk
 from refinterp.oracle.kernels.cpu.library import load
+from refinterp.oracle.kernels.cpu.memory import aligned_empty
 from refinterp.oracle.kernels.cpu.threads import Job
 
 MOST_STEPS, LONGEST_ROW = 32, 8192

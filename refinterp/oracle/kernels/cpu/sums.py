@@ -19,12 +19,12 @@ from refinterp.oracle.kernels.cpu.layout import (
     FORMATS,
     Axes,
     Shape,
-    aligned_empty,
     broadcast_strides,
     ceil_div,
     readable,
     walk,
 )
+from refinterp.oracle.kernels.cpu.memory import aligned_empty
 from refinterp.oracle.kernels.cpu.padding import padded, window_axes
 from refinterp.oracle.kernels.cpu.programs import Launch
 from refinterp.oracle.kernels.cpu.threads import Job
