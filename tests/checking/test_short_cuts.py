@@ -99,6 +99,19 @@ def test_what_a_loaded_model_remembers_is_seen_without_a_second_load(node):
     assert found(result) == [("nondeterministic", node)]
 
 
+def test_a_stale_input_is_seen_in_small_columns_beside_large_ones():
+    model = parse(
+        """g (float[16, 256] h0, float[16, 4] s) => (float[16, 260] y) {
+        p0 = MatMul (h0, w)  boxes = Mul (p0, large)  scores = Mul (s, small)
+        y = Concat <axis = 1> (boxes, scores) }""",
+        w=normal(256, 256) / 16,
+        large=np.float32(640),
+        small=np.float32(1e-4),
+    )
+    result = check_planted(model, FEEDS | {"s": normal(16, 4)}, faults={"stale_input": ["scores"]})
+    assert found(result) == [("nondeterministic", "scores")]
+
+
 def test_a_wrong_node_beside_planned_runs():
     result = check_planted(deep_model(), FEEDS, faults=HONEST | {"wrong": ["t2"], "fused": ["p5"]})
     assert sorted(found(result)) == [("optimizer", "p5", "b5"), ("wrong", "t2")]

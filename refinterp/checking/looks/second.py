@@ -10,6 +10,7 @@ from refinterp.checking.as_shipped import Shipped
 from refinterp.checking.examination import Examination, examine
 from refinterp.checking.layers import in_layers
 from refinterp.checking.looks.trials import Trial, Trials, is_lead, look_at, names_at_fault, news_in, problems_by
+from refinterp.checking.optimiser.ends import judge_at_the_ends
 from refinterp.checking.optimiser.leads import is_plain
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
@@ -140,14 +141,16 @@ def _is_beyond_doubt(subject: Subject, later: Trace | None, first: Examination) 
     """Whether a large model need not be loaded again for this set.
 
     What the loaded model kept from earlier runs would move its outputs. If they are as near to float64 as float32 sums
-    come, any such effect is below the rounding.
+    come, any such effect is below the rounding. That is measured against an output's large elements, so the twin of
+    the ends has to pass the small ones.
     """
     right = subject.survey.outputs
     if later is None or not subject.survey.is_large or right.keys() != set(subject.model.outputs):
         return False
     if not all(value.dtype == FLOAT32 and is_plain(name, later.get(name), value) for name, value in right.items()):
         return False
-    return not is_lead(subject, Shipped([later]), None, first)
+    shipped = Shipped([later])
+    return not is_lead(subject, shipped, None, first) and any(judge_at_the_ends(first.runner, subject.survey, shipped))
 
 
 def faults_of_state(fresh: Examination, earlier: Sequence[Subject], later: Trace) -> list[Problem]:
