@@ -109,6 +109,8 @@ def identical(a: Data, b: Data) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         if a.dtype != b.dtype or a.shape != b.shape:
             return False
+        if a.size > _STRIP and not identical(a.flat[:_STRIP], b.flat[:_STRIP]):
+            return False
         return bool(np.array_equal(a, b) or np.all((a == b) | ((a != a) & (b != b))))
     if isinstance(a, list) and isinstance(b, list):
         return len(a) == len(b) and all(map(identical, a, b))

@@ -74,16 +74,6 @@ def fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Valu
     return emit_math(builder, "fma", a, b, c)
 
 
-@primitive(types.int64)
-def bits_of(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    return builder.bitcast(x, WORD)
-
-
-@primitive(types.float64)
-def from_bits(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    return builder.bitcast(bits, DOUBLE)
-
-
 @primitive(types.UniTuple(types.int64, 2))
 def split(builder: ir.IRBuilder, index: ir.Value, size: ir.Value) -> list[ir.Value]:
     """`divmod` for an index that is not negative and a size that is positive."""
