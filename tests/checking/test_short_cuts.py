@@ -93,6 +93,19 @@ def test_a_small_fault_of_one_window_is_not_lost_in_the_rounding_that_reaches_it
     assert found(result) == [("optimizer", "h7")]
 
 
+def test_a_window_that_is_wrong_only_in_its_smallest_elements_is_evaluated():
+    is_rare = np.arange(64) == 3
+    model = parse(
+        """g (float[16, 256] h0) => (float[16, 256] y) {
+        p0 = MatMul (h0, w)  logits = Add (p0, bias)  odds = Softmax (logits)  y = MatMul (odds, v) }""",
+        w=normal(256, 64) / 16,
+        v=normal(64, 256),
+        bias=np.where(is_rare, 80, 100).astype(np.float32),
+    )
+    result = check_planted(model, FEEDS, faults={"optimised": ["odds"], "factor": np.where(is_rare, 1.5, 1).tolist()})
+    assert found(result) == [("optimizer", "odds")]
+
+
 @pytest.mark.parametrize("node", ["p1", "y"])
 def test_what_a_loaded_model_remembers_is_seen_without_a_second_load(node):
     result = check_planted(deep_model(), FEEDS, faults={"remembers": [node], "factor": 1 + 3e-5})

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from refinterp.judge.compare import plain_errors
 from refinterp.judge.judgement import Comparison, Judgement
 from refinterp.judge.segments import glance
 from refinterp.judge.verdicts import faults_among, settle
-from refinterp.model.values import Data, Trace, Typed, typed
+from refinterp.model.values import Data, Trace, Typed, elements_at, sampled_positions, typed, widen
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.agenda import Agenda
 
@@ -23,6 +25,8 @@ _OUTSTANDING = 4
 _PLAIN_ERROR = 32
 """In units of u. Float32 sums err by this much at their worst element."""
 _PLAIN_RMS = 1e-6
+_FAR, _FEW_FAR = 1e-3, 0.005
+"""A plain error is this part of an element only where a sum has cancelled. That is far less than this share of them."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,9 @@ class Screening:
         """Those that err more than a plain sum does.
 
         A fault parts a result from the unoptimised one by its own size, and the rounding of earlier segments only adds
-        to that. So a segment is not evaluated if the two lie nearer than a notable error.
+        to that. So a segment is not evaluated if the two lie nearer than a notable error, in the small elements too.
         """
-        apart = [name for name in self.names if not is_plain(name, self.trace[name], typed(self.unoptimised.get(name)))]
+        apart = [name for name in self.names if not _are_near(name, self.trace[name], self.unoptimised.get(name))]
         return self.agenda.alongside(glance(self.oracle, self.trace, apart, _errs_notably))
 
 
@@ -130,6 +134,15 @@ def is_suspicious(own: Comparison, plain: Comparison) -> bool:
 def is_plain(name: str, got: Data, value: Typed) -> bool:
     """Whether two float tensors differ by no more than float32 sums do."""
     return (errors := plain_errors(name, got, value)) is not None and not _errs_notably(errors)
+
+
+def _are_near(name: str, got: Data, other: Data) -> bool:
+    """Plain errors are measured against the large elements. So they miss a fault in the tail of a softmax."""
+    if not is_plain(name, got, typed(other)):
+        return False
+    at = sampled_positions(other)
+    own, theirs = (widen(elements_at(x, at)) for x in (got, other))
+    return bool(np.count_nonzero(np.abs(own - theirs) > _FAR * np.abs(theirs)) <= _FEW_FAR * len(at))
 
 
 def _errs_notably(own: Comparison) -> bool:
