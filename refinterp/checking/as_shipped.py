@@ -43,6 +43,8 @@ def run_as_shipped(runner: Runner, subject: Subject, repeat: int | None, then: I
     progress.working(f"running {runner.target.name} as shipped")
     feeds = subject.feeds.values
     try:
+        if not most and not then:
+            return Shipped([runner.run(runner.model.nodes, feeds, (), optimize=True)])
         with ExitStack() as stack:
             with meanwhile(then) as further:
                 run = stack.enter_context(runner.loaded(runner.model.nodes, feeds, (), optimize=True))

@@ -27,6 +27,7 @@ from refinterp.results import Finding, Result
 from refinterp.targets import open_target, validate_target
 from refinterp.targets.interface import Target, TargetUnavailable
 from refinterp.targets.recorded import Recording
+from refinterp.targets.runner import Runner
 from refinterp.tensors.feeds import naming
 from refinterp.text import count
 
@@ -165,7 +166,7 @@ class Pipeline:
         repeat = self._settings.repeat
         with progress.within(subject.name) if is_several else nullcontext(), naming(subject.name, is_needed=is_several):
             runner = runner_for(subject, target)
-            then = self._after_the_first() if is_first and target.can.runs else ()
+            then = self._after_the_first(runner) if is_first and target.can.runs else ()
             found = examine(subject, runner, repeat, then)
             problems = self._attributed(found.problems, target)
             if self._witness and target.layers:
@@ -175,9 +176,12 @@ class Pipeline:
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found
 
-    def _after_the_first(self) -> Iterator[Trace]:
-        """What the loaded model runs next. That is worked out only when it is asked for."""
-        yield from self._second_look.feeds(self._settings.repeat)
+    def _after_the_first(self, runner: Runner) -> Iterator[Trace]:
+        """What the loaded model runs next. Each made-up set will also be run on a newly loaded one."""
+        plan = self._second_look
+        for trial in reversed(plan.sets) if plan.trials.subject.survey.is_large else ():
+            runner.plan(trial.subject.feeds.values, ())
+        yield from plan.feeds(self._settings.repeat)
 
     def _decode(self, prompt: Examination, tally: Tally, *, is_several: bool) -> None:
         target = prompt.runner.target

@@ -45,12 +45,12 @@ def calls(monkeypatch):
     return record
 
 
-def test_an_honest_target_loads_each_form_once_and_needs_no_twin_of_the_whole(calls):
+def test_an_honest_target_loads_each_form_once_for_each_input_set_and_needs_no_twin_of_the_whole(calls):
     loads, sampled = calls(OnnxTarget, "load"), calls(Sampler, "advance")
     result = check_planted(deep_model(), FEEDS, faults=HONEST)
     assert (result.verdict, result.cautions, result.tried) == ("pass", (), ("a second look on other data",))
     forms = [(model.outputs, optimize) for _, model, optimize in loads]
-    assert len(forms) == len(set(forms)) >= 3
+    assert forms.count((("y",), True)) == 2 and len(forms) == len(set(forms)) + 1 >= 4
     assert not sampled
 
 
@@ -106,10 +106,16 @@ def test_a_window_that_is_wrong_only_in_its_smallest_elements_is_evaluated():
     assert found(result) == [("optimizer", "odds")]
 
 
-@pytest.mark.parametrize("node", ["p1", "y"])
-def test_what_a_loaded_model_remembers_is_seen_without_a_second_load(node):
-    result = check_planted(deep_model(), FEEDS, faults={"remembers": [node], "factor": 1 + 3e-5})
-    assert found(result) == [("nondeterministic", node)]
+def test_what_a_loaded_model_remembers_is_seen_though_little_of_it_reaches_the_output():
+    model = parse(
+        """g (float[16, 256] h0) => (float[16, 256] y) {
+        p = MatMul (h0, v)  q = MatMul (h0, w)  little = Mul (q, small)  y = Add (p, little) }""",
+        v=normal(256, 256),
+        w=normal(256, 256, seed=1),
+        small=np.float32(1e-3),
+    )
+    result = check_planted(model, FEEDS, faults={"remembers": ["q"], "factor": 1.0005})
+    assert found(result) == [("nondeterministic", "q")]
 
 
 def test_a_stale_input_is_seen_in_small_columns_beside_large_ones():

@@ -3,22 +3,17 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import zip_longest
 
 from refinterp import progress
-from refinterp.checking.as_shipped import Shipped
 from refinterp.checking.examination import Examination, examine
 from refinterp.checking.layers import in_layers
-from refinterp.checking.looks.trials import Trial, Trials, is_lead, look_at, names_at_fault, news_in, problems_by
-from refinterp.checking.optimiser.ends import judge_at_the_ends
-from refinterp.checking.optimiser.leads import is_plain
+from refinterp.checking.looks.trials import Trial, Trials, look_at, names_at_fault, news_in, problems_by
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.cautions import about_judgements
 from refinterp.diagnosis.problem import Problem, problem_of
 from refinterp.judge.judgement import Judgement
 from refinterp.judge.verdicts import judge
-from refinterp.model.dtypes import FLOAT32
 from refinterp.model.values import Trace, largest_gap, same
 from refinterp.results import FAULTS, Caution, Finding
 from refinterp.tensors.generation.variations import Change, Resize
@@ -113,10 +108,7 @@ def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], bl
     """
     problems, cautions, notes, findings = list[Problem](), list(plan.cautions), list[str](), list[Finding]()
     subjects, fresh = [first.subject, *plan.subjects], list(given)
-    for trial, later in zip_longest(plan.sets, first.shipped.later[len(given) : len(subjects) - 1]):
-        if not trial.changes and _is_beyond_doubt(trial.subject, later, first):
-            fresh.append(later)
-            continue
+    for trial in plan.sets:
         known = {*blamed, *names_at_fault(problems)}
         look = look_at(trial, first, known, each_node=bool(trial.changes))
         find = partial(problems_by, partial(look_at, first=first, blamed=known))
@@ -135,22 +127,6 @@ def look_again(plan: Plan, first: Examination, given: Sequence[Trace | None], bl
             elif later is None and not problems:
                 notes.append("a loaded model refuses other shapes than its first, so each set got a newly loaded one")
     return SecondLook(problems, cautions, notes, findings)
-
-
-def _is_beyond_doubt(subject: Subject, later: Trace | None, first: Examination) -> bool:
-    """Whether a large model need not be loaded again for this set.
-
-    What the loaded model kept from earlier runs would move its outputs. If they are as near to float64 as float32 sums
-    come, any such effect is below the rounding. That is measured against an output's large elements, so the twin of
-    the ends has to pass the small ones.
-    """
-    right = subject.survey.outputs
-    if later is None or not subject.survey.is_large or right.keys() != set(subject.model.outputs):
-        return False
-    if not all(value.dtype == FLOAT32 and is_plain(name, later.get(name), value) for name, value in right.items()):
-        return False
-    shipped = Shipped([later])
-    return not is_lead(subject, shipped, None, first) and any(judge_at_the_ends(first.runner, subject.survey, shipped))
 
 
 def faults_of_state(fresh: Examination, earlier: Sequence[Subject], later: Trace) -> list[Problem]:

@@ -158,7 +158,7 @@ def look_at(trial: Trial, first: Examination, blamed: Collection[str], *, each_n
         problem.kind != "unchecked" and node not in known and node.name not in blamed
         for node, problem in exposed.problems.items()
     )
-    if not has_news and not is_lead(subject, shipped, exposed, first):
+    if not has_news and not _is_lead(subject, shipped, exposed, first):
         return Look(shipped, exposed, [])
     exposed = exposed or judge_nodes(runner, subject, shipped)
     return Look(shipped, exposed, news_in(examine_further(subject, shipped, exposed), blamed))
@@ -179,7 +179,7 @@ def names_at_fault(problems: Sequence[Problem]) -> set[str]:
     return {name for problem in problems if problem.kind in FAULTS for name in problem.names}
 
 
-def is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first: Examination) -> bool:
+def _is_lead(subject: Subject, shipped: Shipped, exposed: Exposed | None, first: Examination) -> bool:
     """Whether the outputs as shipped lie so much further from float64 than the first set's that they need judging."""
     outputs = subject.model.outputs
     if not shipped.traces:

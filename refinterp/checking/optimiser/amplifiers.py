@@ -36,7 +36,7 @@ def amplifier_cuts(runner: Runner, nodes: Iterable[Node], rules: Mapping[Node, R
 def _amplified(model: Model, node: Node, rule: Rule, values: Trace) -> Iterable[str]:
     if rule.requantises or (node.op_type.startswith("Cast") and _holds_floats(node.writes[0], values)):
         return ()
-    if node.op_type == "IsNaN":  # no last bit turns a number into a NaN
+    if node.op_type == "IsNaN":  # the NaN arises earlier, so a cut here would only undo fusions
         return ()
     if rule.edge in (Edge.JUMP, Edge.ORDER) or node.op_type == "DynamicQuantizeLinear":
         return node.reads

@@ -16,6 +16,9 @@ from refinterp.judge.segments import completed, triage
 from refinterp.model.values import Trace, same
 from refinterp.targets.runner import Runner
 
+_SHARP = 1e-3
+"""In a half type the whole twin is far blunter than any node, so the reported sharpness needs it."""
+
 
 def judge_at_the_ends(runner: Runner, survey: Survey, shipped: Shipped) -> Iterator[Judgement]:
     """Gives nothing unless every output is right."""
@@ -24,7 +27,7 @@ def judge_at_the_ends(runner: Runner, survey: Survey, shipped: Shipped) -> Itera
     oracle = runner.oracle.admitting(runner.target.lowerings(optimize=True))
     known, outputs = {**survey.before_the_ends, **shipped.traces[0]}, survey.outputs
     judgements = completed(oracle, known, list(triage(oracle, known, outputs)))
-    if all(judgement.status == "right" for judgement in judgements):
+    if all(judgement.status == "right" and (judgement.sharpness or 0) < _SHARP for judgement in judgements):
         yield from judgements
 
 

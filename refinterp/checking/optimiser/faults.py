@@ -64,16 +64,16 @@ def judge_optimised(
     runs = OptimisedRuns(exposed, shipped)
     if not (uncut := runs.uncut()):
         return Optimised(runs.failures, notes=["the model could not be judged as shipped"] * bool(runs.nodes))
-    search = _Search(runs, exposed, unsteady)
-    search.run(uncut, survey, at_the_ends)
+    search = _Search(runs, survey, exposed, unsteady)
+    search.run(uncut, at_the_ends)
     notes = [f"the search for faults as shipped stopped after {_MOST_GROUPS}; there may be more"] * search.is_full
     lowerings = search.oracle.lowerings if search.judgements else ()
     return Optimised([*runs.failures, *search.found], search.judgements, lowerings, uncut[0], runs.moved, notes)
 
 
 class _Search:
-    def __init__(self, runs: OptimisedRuns, exposed: Exposed, unsteady: Iterable[Node]) -> None:
-        self._runs, self._runner, self._exposed = runs, runs.runner, exposed
+    def __init__(self, runs: OptimisedRuns, survey: Survey, exposed: Exposed, unsteady: Iterable[Node]) -> None:
+        self._runs, self._runner, self._survey, self._exposed = runs, runs.runner, survey, exposed
         self.oracle = self._runner.oracle.admitting(self._runner.target.lowerings(optimize=True))
         self._leads = Leads(self.oracle, exposed.values)
         self._waived = {node for node, judgement in exposed.judgements.items() if judgement.waivers}
@@ -92,7 +92,7 @@ class _Search:
     def is_full(self) -> bool:
         return len(self.found) >= _MOST_GROUPS
 
-    def run(self, uncut: Sequence[Trace], survey: Survey, at_the_ends: Sequence[Judgement]) -> None:
+    def run(self, uncut: Sequence[Trace], at_the_ends: Sequence[Judgement]) -> None:
         runs, exposed, self._uncut = self._runs, self._exposed, uncut
         rules = {node: judgement.rule for node, judgement in exposed.judgements.items()}
         amplifiers = amplifier_cuts(self._runner, runs.nodes, rules, exposed.values)
@@ -104,7 +104,7 @@ class _Search:
         if not runs.moved and not self._waived and same(results, uncut[0], exposed.values):
             return  # the exposed run gave these very outputs, and was judged
         is_plain = not (runs.moved or amplifiers or self._settled or self._runner.withheld)
-        if is_plain and at_the_ends and not has_a_lead(survey, uncut[0], exposed.values, results):
+        if is_plain and at_the_ends and not has_a_lead(self._survey, uncut[0], exposed.values, results):
             self.judgements += at_the_ends
             return
         self._follow_leads(self._leads.suspicious, amplifiers)
@@ -176,7 +176,7 @@ class _Search:
 
     def _screen(self, traces: Sequence[Trace], nodes: Sequence[Node], cuts: set[str]) -> Screened:
         outputs, agenda = set(self._runs.outputs(nodes, cuts)), self._runner.agenda
-        right = {} if self._waived else self._exposed.values
+        right = self._exposed.values if self._survey.is_large and not self._waived else {}
         return [Screening(self.oracle, t, outputs & self._open_in(t, nodes), agenda, right) for t in traces]
 
     def _open_in(self, trace: Trace, nodes: Sequence[Node]) -> set[str]:

@@ -12,7 +12,7 @@ from refinterp.judge.compare import plain_errors
 from refinterp.judge.judgement import Comparison, Judgement
 from refinterp.judge.segments import glance
 from refinterp.judge.verdicts import faults_among, settle
-from refinterp.model.values import Data, Trace, Typed, elements_at, sampled_positions, typed, widen
+from refinterp.model.values import Data, Trace, elements_at, sampled_positions, typed, widen
 from refinterp.oracle.expectation import Oracle
 from refinterp.targets.agenda import Agenda
 
@@ -39,7 +39,7 @@ class Screening:
     """The tensors that are yet to be judged."""
     agenda: Agenda
     unoptimised: Trace
-    """Tensors that are known to be right."""
+    """Tensors that are known to be right, if the short cut of `notable` may be taken."""
 
     @cached_property
     def everything(self) -> list[Judgement]:
@@ -131,14 +131,12 @@ def is_suspicious(own: Comparison, plain: Comparison) -> bool:
     return own.error > max(_SUSPICIOUS * plain.error, _PLAIN_ERROR)
 
 
-def is_plain(name: str, got: Data, value: Typed) -> bool:
-    """Whether two float tensors differ by no more than float32 sums do."""
-    return (errors := plain_errors(name, got, value)) is not None and not _errs_notably(errors)
-
-
 def _are_near(name: str, got: Data, other: Data) -> bool:
-    """Plain errors are measured against the large elements. So they miss a fault in the tail of a softmax."""
-    if not is_plain(name, got, typed(other)):
+    """Whether two float tensors differ by no more than float32 sums do.
+
+    Plain errors are measured against the large elements, and would miss a fault in the tail of a softmax.
+    """
+    if (errors := plain_errors(name, got, typed(other))) is None or _errs_notably(errors):
         return False
     at = sampled_positions(other)
     own, theirs = (widen(elements_at(x, at)) for x in (got, other))
