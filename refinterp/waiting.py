@@ -1,6 +1,6 @@
 """Work that is done while a framework's process is busy. It takes turns with the waiting, so it needs no thread."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
@@ -46,11 +46,12 @@ def meanwhile(steps: Iterable[T]) -> Iterator[Steps[T]]:
         raise work.error
 
 
-def take_a_step() -> bool:
-    """For whoever waits. False if there is nothing to do."""
+def take_a_step(guard: Callable[[], None]) -> bool:
+    """For whoever waits. False if there is nothing to do. `guard` comes first, and may raise."""
     work = _pending.get()
     if work is None or work.is_done:
         return False
+    guard()
     token = _is_waiting.set(True)
     try:
         work.take()

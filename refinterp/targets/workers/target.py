@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -68,7 +69,9 @@ class WorkerTarget(Target):
         size = model.weight_bytes + sum(tensor.nbytes for tensor in tensors_in(list(fed)))
         try:
             with self._patience.request(len(model.proto.graph.node), size) as seconds:
-                return self.worker.call(function, *arguments, seconds=seconds)
+                # The oracle works meanwhile, and reading a map of a file that was cut short would kill this process.
+                guard = partial(require_intact, model.source_files)
+                return self.worker.call(function, *arguments, seconds=seconds, guard=guard)
         except Crashed:
             self.note(f"the framework's output is in {self.worker.kept_log}")
             raise

@@ -6,7 +6,7 @@ import os
 import re
 import select
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,10 @@ class Raised(Refused):
     def __init__(self, kind: str, text: str) -> None:
         super().__init__(messages.gist(kind, text))
         self.kind, self.text = kind, text
+
+
+def _no_guard() -> None:
+    pass
 
 
 class _Connection:
@@ -58,21 +62,21 @@ class _Connection:
             self._requests.write(json.dumps(request).encode() + b"\n")
             self._requests.flush()
 
-    def receive(self, seconds: float) -> Any:
-        reply = json.loads(self._read_line(seconds))
+    def receive(self, seconds: float, guard: Callable[[], None] = _no_guard) -> Any:
+        reply = json.loads(self._read_line(seconds, guard))
         if reply.get("errno") in OUT_OF_SPACE:  # not the framework's fault
             raise OSError(reply["errno"], os.strerror(reply["errno"]))
         if "error" in reply:
             raise Raised(reply["error"], reply["message"])
         return Held(self, reply["held"]) if "held" in reply else wire.unpack(reply["result"])
 
-    def _read_line(self, seconds: float) -> bytearray:
+    def _read_line(self, seconds: float, guard: Callable[[], None]) -> bytearray:
         line, start, deadline = bytearray(), time.monotonic(), clock(self._process.pid) + seconds
         pipe = select.poll()
         pipe.register(self._replies, select.POLLIN)
         while not line.endswith(b"\n"):
             paused = time.monotonic()
-            while not pipe.poll(0) and waiting.take_a_step():
+            while not pipe.poll(0) and waiting.take_a_step(guard):
                 pass
             deadline += time.monotonic() - paused  # the worker may have had to wait for us to read
             if pipe.poll(100):
@@ -135,14 +139,17 @@ class Worker(Closable):
             self._greeted = True
         return self._answer
 
-    def call(self, function: str | Held, *arguments: Any, seconds: float) -> Any:
-        """Raises `Raised`, `Crashed` or `Hung`. A `Held` function must be one that the worker still `holds`."""
+    def call(self, function: str | Held, *arguments: Any, seconds: float, guard: Callable[[], None] = _no_guard) -> Any:
+        """Raises `Raised`, `Crashed` or `Hung`. A `Held` function must be one that the worker still `holds`.
+
+        `guard` is called before each step of other work that is taken meanwhile.
+        """
         self.ready()
         assert self._connection is not None and (isinstance(function, str) or self.holds(function))
         try:
             with self.scratch.needing_space():
                 self._connection.send(function if isinstance(function, str) else function.number, arguments)
-                return self._connection.receive(seconds)
+                return self._connection.receive(seconds, guard)
         except BaseException as failure:
             self._failed |= isinstance(failure, Raised | Crashed)
             if not isinstance(failure, Raised):  # after an interruption too: the answer would meet the next request
