@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,9 @@ def faults(folder: Path) -> None:
         return check(minilm, "--target", "backend:tests.planted", "--option", option, status=int(bool(faults)))
 
     def recorded(*, is_whole: bool, is_wrong: bool) -> Command:
-        path = _record(minilm, folder / f"recording-{is_whole}-{is_wrong}.npz", is_whole, is_wrong)
+        path = folder / f"recording-{is_whole}-{is_wrong}.npz"
+        with ProcessPoolExecutor(1) as pool:  # the processes that this one starts would inherit its peak memory
+            pool.submit(_record, minilm, path, is_whole, is_wrong).result()
         return check(minilm, "--target", f"recorded:{path}", status=int(is_wrong))
 
     pairs = {
@@ -55,7 +58,7 @@ def faults(folder: Path) -> None:
     print_table(["`refinterp check` of MiniLM", "Times", "Their ratio"], rows)
 
 
-def _record(workload: Workload, path: Path, is_whole: bool, is_wrong: bool) -> Path:
+def _record(workload: Workload, path: Path, is_whole: bool, is_wrong: bool) -> None:
     """A wrong one has Tanh for Erf, which no explanation fits, so that the search for one goes to its end."""
     model = onnx.load(workload.model)
     outputs = [output.name for output in model.graph.output]
@@ -64,4 +67,3 @@ def _record(workload: Workload, path: Path, is_whole: bool, is_wrong: bool) -> P
             node.op_type = "Tanh"
     tensors = every_tensor(model, dict(np.load(workload.feeds)))
     np.savez(path, allow_pickle=False, **(tensors if is_whole else {name: tensors[name] for name in outputs}))
-    return path

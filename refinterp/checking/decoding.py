@@ -8,8 +8,9 @@ import numpy as np
 
 from refinterp import progress
 from refinterp.checking.as_shipped import run_as_shipped
-from refinterp.checking.examination import Examination, examine_after
+from refinterp.checking.examination import Examination, examine_further
 from refinterp.checking.looks.second import faults_of_state
+from refinterp.checking.nodes import judge_nodes
 from refinterp.checking.subject import Subject
 from refinterp.diagnosis.problem import Problem, describe_failure
 from refinterp.model.dtypes import is_float
@@ -80,7 +81,7 @@ def _examine(prompt: Examination, subject: Subject, repeat: int | None) -> Exami
     is_valid = subject.survey.outputs.keys() >= {name for name in model.outputs if name in model.producers}
     if shipped.failure and not (is_valid and runner.target.can.runs_any_graph):
         raise NoStep(f"it may be invalid, and {describe_failure(shipped.failure)}")
-    return examine_after(subject, runner, shipped)
+    return examine_further(subject, shipped, judge_nodes(runner, subject, shipped))
 
 
 def _triggered(problem: Problem) -> Problem:

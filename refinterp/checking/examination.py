@@ -8,7 +8,6 @@ from refinterp.checking.as_shipped import Shipped, run_as_shipped
 from refinterp.checking.bodies.faults import Inside, judge_bodies
 from refinterp.checking.layers import in_layers
 from refinterp.checking.nodes import Exposed, judge_nodes
-from refinterp.checking.optimiser.ends import judge_at_the_ends
 from refinterp.checking.optimiser.faults import Optimised, judge_optimised, plan_windows
 from refinterp.checking.subject import Subject
 from refinterp.checking.unsteady import find_unsteady_nodes, jitter_note
@@ -21,7 +20,6 @@ from refinterp.model.values import Trace
 from refinterp.results import FAULTS, Caution, bluntest
 from refinterp.targets.interface import Target
 from refinterp.targets.runner import Runner
-from refinterp.waiting import meanwhile
 
 
 @dataclass(frozen=True)
@@ -95,24 +93,16 @@ def runner_for(subject: Subject, target: Target) -> Runner:
 
 def examine(subject: Subject, runner: Runner, repeat: int | None, then: Iterable[Trace] = ()) -> Examination:
     """The loaded model also runs on each of `then`, for a second look."""
-    return examine_after(subject, runner, run_as_shipped(runner, subject, repeat, then))
-
-
-def examine_after(subject: Subject, runner: Runner, shipped: Shipped) -> Examination:
-    """The steps after the first. Parts of step 4 are done during step 2, by whichever side would otherwise wait."""
+    shipped = run_as_shipped(runner, subject, repeat, then)
     plan = partial(plan_windows, subject.survey) if len(shipped.traces) == 1 and subject.survey.is_large else None
-    with meanwhile(judge_at_the_ends(runner, subject.survey, shipped)) as ends:
-        exposed = judge_nodes(runner, subject, shipped, plan)
-    return examine_further(subject, shipped, exposed, ends.results)
+    return examine_further(subject, shipped, judge_nodes(runner, subject, shipped, plan))
 
 
-def examine_further(
-    subject: Subject, shipped: Shipped, exposed: Exposed, at_the_ends: Sequence[Judgement] = ()
-) -> Examination:
+def examine_further(subject: Subject, shipped: Shipped, exposed: Exposed) -> Examination:
     """The steps after the first two."""
     runner, model, feeds = exposed.runner, subject.model, subject.feeds.values
     unsteady = find_unsteady_nodes(exposed, shipped)
-    optimised = judge_optimised(subject.survey, exposed, shipped, unsteady, at_the_ends)
+    optimised = judge_optimised(subject.survey, exposed, shipped, unsteady)
     outer = [*{**exposed.problems, **unsteady}.values(), *optimised.problems]
     outer = [problem.seen(runner) for problem in sorted(outer, key=lambda p: model.position[p.nodes[0]])]
 

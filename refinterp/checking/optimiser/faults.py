@@ -8,7 +8,7 @@ from refinterp.checking.as_shipped import Shipped
 from refinterp.checking.nodes import Exposed
 from refinterp.checking.optimiser.amplifiers import amplifier_cuts
 from refinterp.checking.optimiser.control import is_due_to_its_inputs
-from refinterp.checking.optimiser.ends import has_a_lead
+from refinterp.checking.optimiser.ends import judge_at_the_ends
 from refinterp.checking.optimiser.leads import Finder, Lead, Leads, Screened, Screening
 from refinterp.checking.optimiser.runs import OptimisedRuns, outputs_of
 from refinterp.checking.optimiser.windows import window_cuts
@@ -52,20 +52,14 @@ def plan_windows(survey: Survey, runner: Runner, values: Trace) -> None:
             runner.plan(values, outputs_of(runner, runner.nodes, cuts | amplifiers))
 
 
-def judge_optimised(
-    survey: Survey,
-    exposed: Exposed,
-    shipped: Shipped,
-    unsteady: Mapping[Node, Problem],
-    at_the_ends: Sequence[Judgement],
-) -> Optimised:
+def judge_optimised(survey: Survey, exposed: Exposed, shipped: Shipped, unsteady: Mapping[Node, Problem]) -> Optimised:
     if not exposed.runner.target.can.runs:
         return Optimised()
     runs = OptimisedRuns(exposed, shipped)
     if not (uncut := runs.uncut()):
         return Optimised(runs.failures, notes=["the model could not be judged as shipped"] * bool(runs.nodes))
     search = _Search(runs, survey, exposed, unsteady)
-    search.run(uncut, at_the_ends)
+    search.run(uncut)
     notes = [f"the search for faults as shipped stopped after {_MOST_GROUPS}; there may be more"] * search.is_full
     lowerings = search.oracle.lowerings if search.judgements else ()
     return Optimised([*runs.failures, *search.found], search.judgements, lowerings, uncut[0], runs.moved, notes)
@@ -92,19 +86,22 @@ class _Search:
     def is_full(self) -> bool:
         return len(self.found) >= _MOST_GROUPS
 
-    def run(self, uncut: Sequence[Trace], at_the_ends: Sequence[Judgement]) -> None:
+    def run(self, uncut: Sequence[Trace]) -> None:
         runs, exposed, self._uncut = self._runs, self._exposed, uncut
         rules = {node: judgement.rule for node, judgement in exposed.judgements.items()}
         amplifiers = amplifier_cuts(self._runner, runs.nodes, rules, exposed.values)
+        results, at_the_ends = runs.outputs(runs.nodes, ()), list[Judgement]()
+        is_judged = not self._waived and same(results, uncut[0], exposed.values)
+        if not (is_judged or amplifiers or self._settled or self._runner.withheld):  # first, while runs are pending
+            ends = judge_at_the_ends(self.oracle, self._survey, uncut[0], exposed.values, results)
+            at_the_ends = self._runner.agenda.alongside(ends)
         for cuts in window_cuts(self._runner, runs.nodes, rules, exposed.values):
             while not self.is_full and self._deal_with(self._leads.wrong_in_a_window, cuts | amplifiers):
                 pass
             self._follow_leads(self._leads.outstanding_in_a_window, cuts | amplifiers)
-        results = runs.outputs(runs.nodes, ())
-        if not runs.moved and not self._waived and same(results, uncut[0], exposed.values):
-            return  # the exposed run gave these very outputs, and was judged
-        is_plain = not (runs.moved or amplifiers or self._settled or self._runner.withheld)
-        if is_plain and at_the_ends and not has_a_lead(self._survey, uncut[0], exposed.values, results):
+        if is_judged and not runs.moved:
+            return  # the exposed run gave these very outputs
+        if at_the_ends and not runs.moved and not self._settled:
             self.judgements += at_the_ends
             return
         self._follow_leads(self._leads.suspicious, amplifiers)
