@@ -75,11 +75,8 @@ def _compare_tensor(
     if is_plain and found.excess > 1 and expected.neighbour is None and not locate:
         return _summed_up(name, found, dtype)
     if is_plain and found.excess <= 1 and not found.spared:
-        comparison, near, is_typical = (
-            _summed_up(name, found, dtype),
-            got,
-            no_group_can_fail(found.atypical, value.shape),
-        )
+        comparison, near = _summed_up(name, found, dtype), got
+        is_typical = no_group_can_fail(found.atypical, value.shape)
     else:
         (comparison, near), is_typical = _by_element(name, got, value, limit, expected, dtype), False
     if not is_typical and expected.twin is not None:
@@ -118,7 +115,7 @@ def plain_errors(name: str, got: Data, value: Typed) -> Comparison | None:
     if not isinstance(got, np.ndarray) or malformation(got, Expectation(value, ())) or not _is_real(got, value.dtype):
         return None
     found = gaps.measure(got, value.data, value.dtype, limit=math.inf)
-    return replace(_summed_up(name, found, value.dtype), by_element=0.0) if _is_finite(found) else None
+    return _summed_up(name, found, value.dtype) if _is_finite(found) else None
 
 
 def _is_real(value: Tensor, dtype: np.dtype) -> bool:
