@@ -109,6 +109,14 @@ def test_a_backend_gets_the_original_names_the_options_and_the_environment(backe
     assert seen.tolist() == ["<odd>/name", "../x:0", "high", "inherited", "1"]
 
 
+def test_a_worker_asks_for_huge_pages_before_the_users_own_tunables(backend, monkeypatch):
+    spec = backend("""return {"y": np.array([os.environ["GLIBC_TUNABLES"]])}""")
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=0")
+    with open_target(spec) as target:
+        seen = target.run_once(model_of("Relu"), FEEDS, optimize=False)["y"]
+    assert seen.tolist() == ["glibc.malloc.hugetlb=1:glibc.malloc.hugetlb=0"]
+
+
 def test_a_backend_is_found_in_the_current_folder(backend, tmp_path, monkeypatch):
     spec = backend()
     monkeypatch.delenv("PYTHONPATH")

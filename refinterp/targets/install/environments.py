@@ -20,6 +20,10 @@ from refinterp.targets.install.pythons import conda_command, find_python, how_to
 from refinterp.targets.interface import TargetUnavailable
 from refinterp.targets.scratch import Scratch
 
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
+"""Spares a framework most page faults as it loads a model. Keeping a closed model's memory would be faster still, but a
+kernel that leaves part of its result unwritten could then find the right values there, from an earlier run."""
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -31,7 +35,8 @@ class Environment:
         """What a worker gets on top of the variables that it inherits."""
         first = {"PATH": Path(self.python).parent, "LD_LIBRARY_PATH": self.libraries}
         paths = {key: os.pathsep.join(filter(None, [str(v), os.environ.get(key)])) for key, v in first.items() if v}
-        return {**paths, **self.extra, "ORT_DISABLE_TELEMETRY": "1"}
+        tunables = ":".join(filter(None, [_HUGE_PAGES, os.environ.get("GLIBC_TUNABLES")]))  # the last one counts
+        return {**paths, **self.extra, "ORT_DISABLE_TELEMETRY": "1", "GLIBC_TUNABLES": tunables}
 
 
 def environment_for(choice: Choice, python: str | None = None) -> Environment:
