@@ -15,6 +15,7 @@ from refinterp.checking.examination import Examination, examine, runner_for
 from refinterp.checking.layers import cautions_in_layers
 from refinterp.checking.looks import second
 from refinterp.checking.looks.search import search
+from refinterp.checking.nodes import TRACE_BYTES
 from refinterp.checking.recordings import pair
 from refinterp.checking.settings import Settings
 from refinterp.checking.subject import Subject
@@ -176,8 +177,16 @@ class Pipeline:
             tally.add(subject.name if is_several else "", found.problems, further(found) if further else ())
         return found
 
-    def _after_the_first(self, runner: Runner) -> Iterator[Trace]:
-        """What the loaded model runs next. Each made-up set will also be run on a newly loaded one."""
+    def _after_the_first(self, runner: Runner) -> Iterable[Trace]:
+        """What the loaded model runs next. It is worked out while the model loads, unless memory is short: both
+        processes would then hold all the weights at once.
+        """
+        if self._model.weight_bytes > TRACE_BYTES.value():
+            return self._second_look.feeds(self._settings.repeat)
+        return self._planning_the_second_look(runner)
+
+    def _planning_the_second_look(self, runner: Runner) -> Iterator[Trace]:
+        """Each made-up set will also be run on a newly loaded model."""
         plan = self._second_look
         for trial in reversed(plan.sets) if plan.trials.subject.survey.is_large else ():
             runner.plan(trial.subject.feeds.values, ())

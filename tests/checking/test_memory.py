@@ -10,10 +10,11 @@ import pytest
 
 import refinterp
 from benchmarks.decoder import Sizes, write_decoder
-from refinterp.checking import nodes
+from refinterp.checking import nodes, subject
 from refinterp.model import pages
 from refinterp.model.load import load_model
 from refinterp.targets import open_target
+from refinterp.targets.onnx_target import OnnxSession
 from tests.models import make_model, node, normal
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is resident of each map")
@@ -74,6 +75,17 @@ def test_a_part_counts_each_of_its_weights_once(monkeypatch, weights, parts):
     monkeypatch.setattr(nodes, "judge_trace", lambda *given: judged.append(len(given[2])) or judge_trace(*given))
     assert refinterp.check(model, inputs={"t0": x}).verdict == "pass"
     assert judged == parts
+
+
+@pytest.mark.parametrize(("budget", "order"), [(1 << 30, "survey load survey"), (1000, "survey survey load")])
+def test_the_oracle_does_not_run_beside_the_load_of_weights_that_exceed_the_budget(monkeypatch, budget, order):
+    x, survey, prepare, begun = normal(1, 64), subject.survey, OnnxSession.prepare, []
+    model = make_model([node("MatMul", "x,w", "y")], {"x": x}, weights={"w": normal(64, 64)})
+    monkeypatch.setenv("REFINTERP_TRACE_BYTES", str(budget))
+    monkeypatch.setattr(subject, "survey", lambda *given: begun.append("survey") or survey(*given))
+    monkeypatch.setattr(OnnxSession, "prepare", lambda session: begun.append("load") or prepare(session))
+    assert refinterp.check(model, inputs={"x": x}).verdict == "pass"
+    assert begun[:3] == order.split()
 
 
 @on_linux
