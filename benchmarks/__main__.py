@@ -8,6 +8,7 @@ The first run fetches the models and builds an environment for PyTorch; see scri
 import os
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -104,10 +105,11 @@ def main(names: list[str]) -> None:
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold the competitors back
         os.environ.pop(variable, None)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    print(f"{describe_cpu()}, {thread_count()} threads.\n")
+    print(f"{describe_cpu()}, {thread_count()} threads.\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in names or parts:
-            parts[name](Path(folder))
+            with ProcessPoolExecutor(1) as pool:  # a process inherits the peak memory of the one that starts it
+                pool.submit(parts[name], Path(folder)).result()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -36,8 +35,7 @@ def faults(folder: Path) -> None:
 
     def recorded(*, is_whole: bool, is_wrong: bool) -> Command:
         path = folder / f"recording-{is_whole}-{is_wrong}.npz"
-        with ProcessPoolExecutor(1) as pool:  # the processes that this one starts would inherit its peak memory
-            pool.submit(_record, minilm, path, is_whole, is_wrong).result()
+        _record(minilm, path, is_whole, is_wrong)
         return check(minilm, "--target", f"recorded:{path}", status=int(is_wrong))
 
     pairs = {
